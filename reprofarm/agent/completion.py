@@ -1,58 +1,191 @@
-"""Reads a reply from an OpenAI-compatible answer, whole or streamed."""
+"""Reads a server's answer, whole or streamed: whether it is a finished success, and which replies it holds."""
 
 from __future__ import annotations
 
 import json
+import re
 from typing import Any, Iterator
+
+Event = Any  # one JSON value of an answer
+
+_DONE = "[DONE]"
+_DECODER = json.JSONDecoder(strict=False)
+_NEXT_VALUE = re.compile(r"[^\s\0\ufeff]")
+_STARTS_AS_JSON = re.compile(r'\s*\[?\s*\{\s*"')
+_PART_OF_A_VALUE = re.compile(r"[\w.+\\-]{0,20}\s*")
+_FAILED_FINISH = ("error", "abort")
+_ERROR_TYPES = ("error", "response.failed")
+# The first event of Anthropic's and OpenAI's typed streams, and those that end them.
+_CLOSING_TYPES = {
+    "message_start": ("message_stop",),
+    "response.created": ("response.completed", "response.incomplete"),
+}
 
 
 class NoReply(Exception):
-    """The answer was 2xx, but is no finished completion."""
+    """The answer has a 2xx status, but is an error or is unfinished. The text completes "the probe ..."."""
 
 
-def read_completion(body: str, is_stream: bool) -> dict[str, Any]:
+def check_answer(body: str, is_stream: bool) -> list[dict[str, Any]]:
+    """Returns the JSON objects of any answer. Raises NoReply if it reports an error or was cut off."""
+    values = list(_stream_events(body) if is_stream else _json_values(body))
+    events = [value for value in values if isinstance(value, dict)]
+    for event in events:
+        if _is_error(event):
+            raise NoReply(f"answered with an error: {json.dumps(event, ensure_ascii=False)[:300]}")
+    if is_stream and _DONE not in values and (not values or _is_unfinished(events)):
+        raise NoReply("broke off its stream")
+    if events and events[-1].get("done") is False and "model" in events[-1]:  # Ollama streams JSON lines
+        raise NoReply("broke off its stream")
+    return events
+
+
+def read_replies(body: str, is_stream: bool) -> list[dict[str, Any]]:
+    """Returns a reply for each choice of a chat or plain completion. Raises NoReply if there is none."""
+    events = check_answer(body, is_stream)
     try:
-        choices = [choice for event in _events(body, is_stream) for choice in _first_choice(event)]
-        reply = _joined(choices)
+        replies = [_reply(number, parts) for number, parts in sorted(_choices(events).items())]
     except (ValueError, TypeError, KeyError, AttributeError):
         raise NoReply("answered with something other than a chat completion") from None
-    if not choices:
-        raise NoReply("answered with no choices")
-    if is_stream and not reply["finish_reason"] and "[DONE]" not in body[-100:]:
-        raise NoReply("broke off its stream")
-    return reply
+    if not replies:
+        raise NoReply("answered with no choices" if events else "answered with something other than a chat completion")
+    return replies
 
 
-def _events(body: str, is_stream: bool) -> Iterator[dict[str, Any]]:
-    lines = [line.partition(":") for line in body.split("\n")] if is_stream else [("data", "", body)]
-    for field, _, data in lines:
-        if field in ("data", "error") and data.strip() != "[DONE]":
-            event = json.loads(data)
-            if field == "error" or event.get("error") or event.get("object") == "error":
-                raise NoReply(f"answered with an error: {data.strip()[:300]}")
-            yield event
+def _stream_events(body: str) -> Iterator[Event]:
+    """Yields the data of each server-sent event: its JSON value, or else its text."""
+    for line in re.split(r"\r\n|\n|\r", body):
+        field, _, data = line.partition(":")
+        data = data.strip()
+        if field == "error" or (field == "event" and data == "error"):
+            raise NoReply(f"answered with an error: {' '.join(body[body.rfind(line) :].split())[:300]}")
+        if field == "data":
+            try:
+                yield json.loads(data)
+            except (ValueError, RecursionError):
+                if data.startswith('{"') and body.rstrip().endswith(data):
+                    raise NoReply("broke off its stream") from None
+                yield data
+        elif line.startswith("{"):  # a server that fails early sends a plain body under a stream's content type
+            yield from _json_values(line)
 
 
-def _first_choice(event: dict[str, Any]) -> list[dict[str, Any]]:
-    return [choice for choice in event.get("choices") or () if not choice.get("index")]
+def _json_values(body: str) -> Iterator[Event]:
+    """Yields the JSON values that follow one another in the body. Other text yields nothing."""
+    if not _STARTS_AS_JSON.match(body.lstrip("\ufeff")):
+        return
+    position = 0
+    while found := _NEXT_VALUE.search(body, position):
+        try:
+            value, position = _DECODER.raw_decode(body, found.start())
+        except json.JSONDecodeError as error:
+            if error.msg.startswith("Unterminated") or _PART_OF_A_VALUE.fullmatch(body, error.pos):
+                raise NoReply("broke off its answer") from None
+            return
+        except (ValueError, RecursionError):
+            return
+        yield value
 
 
-def _joined(choices: list[dict[str, Any]]) -> dict[str, Any]:
-    parts = [choice.get("message") or choice.get("delta") or {} for choice in choices]
-    steps = [step for choice in choices for step in (choice.get("logprobs") or {}).get("content") or ()]
-    calls = [call for part in parts for call in part.get("tool_calls") or ()]
-    content, reasoning = _text(parts, "content"), _text(parts, "reasoning_content") or _text(parts, "reasoning")
+def _is_error(event: dict[str, Any]) -> bool:
+    error = event.get("error")
+    if error is True or (isinstance(error, (str, dict, list)) and error):  # a number may be a measurement
+        return True
+    if event.get("object") == "error" or event.get("type") in _ERROR_TYPES or event.get("status") == "error":
+        return True
+    if event.get("success") is False or (isinstance(event.get("error_code"), int) and event["error_code"] > 299):
+        return True
+    code = event.get("code")
+    if isinstance(code, int) and 400 <= code < 600 and event.keys() & {"message", "msg", "detail"}:
+        return True
+    return any(reason in _FAILED_FINISH for reason in _finish_reasons(event))
+
+
+def _finish_reasons(event: dict[str, Any]) -> Iterator[object]:
+    for choice in _choices_of(event):
+        yield choice.get("finish_reason")
+    meta = event.get("meta_info")  # SGLang's /generate
+    if isinstance(meta, dict) and isinstance(meta.get("finish_reason"), dict):
+        yield meta["finish_reason"].get("type")
+
+
+def _is_unfinished(events: list[dict[str, Any]]) -> bool:
+    """Whether a stream without `[DONE]` lacks the other sign of its end. One of unknown form has no such sign."""
+    if any(_finish_reason(parts) is None for parts in _choices(events).values()):
+        return True
+    types = [event.get("type") for event in events]
+    for opening, closings in _CLOSING_TYPES.items():
+        if opening in types and not any(closing in types for closing in closings):
+            return True
+    meta = events[-1].get("meta_info") if events else None
+    return isinstance(meta, dict) and meta.get("finish_reason", "") is None
+
+
+def _choices_of(event: dict[str, Any]) -> list[dict[str, Any]]:
+    choices = event.get("choices")
+    return [choice for choice in choices if isinstance(choice, dict)] if isinstance(choices, list) else []
+
+
+def _choices(events: list[dict[str, Any]]) -> dict[int, list[dict[str, Any]]]:
+    """Returns the parts of each choice, by its index. A stream sends a choice in many parts."""
+    parts: dict[int, list[dict[str, Any]]] = {}
+    for event in events:
+        for position, choice in enumerate(_choices_of(event)):
+            parts.setdefault(_index(choice, position), []).append(choice)
+    return parts
+
+
+def _index(item: dict[str, Any], position: int) -> int:
+    index = item.get("index")
+    return index if isinstance(index, int) else position
+
+
+def _finish_reason(parts: list[dict[str, Any]]) -> str | None:
+    return next((str(part["finish_reason"]) for part in reversed(parts) if part.get("finish_reason")), None)
+
+
+def _reply(number: int, parts: list[dict[str, Any]]) -> dict[str, Any]:
+    messages = [part.get("message") or part.get("delta") or {"content": part.get("text")} for part in parts]
+    steps = [step for part in parts for step in (part.get("logprobs") or {}).get("content") or ()]
+    content = _joined(messages, "content") or _joined(messages, "refusal")
+    reasoning = _joined(messages, "reasoning_content") or _joined(messages, "reasoning")
+    arguments = _tool_arguments(messages)
+    finish_reason = _finish_reason(parts)
+    # A model that called a tool, or ran out of tokens while thinking, has not given an empty reply.
+    # One that thought and then stopped without an answer has.
+    text = content
+    if not content.strip() and (arguments or finish_reason != "stop"):
+        text = reasoning or "".join(arguments) or content
     return {
-        # A model that spent its tokens thinking, or called a tool, has not given an empty reply.
-        "text": content or reasoning or "".join(call["function"].get("arguments") or "" for call in calls),
-        "finish_reason": next((str(c["finish_reason"]) for c in reversed(choices) if c.get("finish_reason")), None),
+        "text": text,
+        "choice": number,
+        "reasoning": reasoning,
+        "tool_arguments": arguments,
+        "finish_reason": finish_reason,
         "tokens": [str(step["token"]) for step in steps],
         "top_logprobs": [_alternatives(step) for step in steps],
     }
 
 
-def _text(parts: list[dict[str, Any]], key: str) -> str:
-    return "".join(part.get(key) or "" for part in parts)
+def _joined(messages: list[dict[str, Any]], key: str) -> str:
+    """Joins one field of a choice's messages. A field is a text, null, or a list of typed parts."""
+    texts = []
+    for message in messages:
+        value = message.get(key) or ""
+        texts += [part.get("text") or "" for part in value] if isinstance(value, list) else [value]
+    return "".join(texts)
+
+
+def _tool_arguments(messages: list[dict[str, Any]]) -> list[str]:
+    """Returns the arguments of each tool call, as text."""
+    calls: dict[int, str] = {}
+    for message in messages:
+        old_style = [{"function": message["function_call"]}] if message.get("function_call") else []
+        for position, call in enumerate(message.get("tool_calls") or old_style):
+            piece = (call.get("function") or {}).get("arguments") or ""
+            index = _index(call, position)
+            calls[index] = calls.get(index, "") + (piece if isinstance(piece, str) else json.dumps(piece))
+    return list(calls.values())
 
 
 def _alternatives(step: dict[str, Any]) -> dict[str, float]:

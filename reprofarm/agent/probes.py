@@ -13,7 +13,7 @@ from typing import Any, Mapping
 from urllib.parse import urljoin
 
 from . import web
-from .completion import NoReply, read_completion
+from .completion import NoReply, check_answer, read_replies
 from .processes import shell_status
 from .run import Run
 
@@ -28,8 +28,8 @@ def attempt(run: Run, probe: Mapping[str, Any]) -> dict[str, Any]:
     exchange: dict[str, Any] = {}
     began = time.monotonic()
     try:
-        text = (_run if "run" in probe else _chat if "chat" in probe else _http)(run, probe, seconds, exchange)
-        if "problem" not in exchange and probe.get("contains", "") not in text:
+        texts = (_run if "run" in probe else _chat if "chat" in probe else _http)(run, probe, seconds, exchange)
+        if "problem" not in exchange and not all(probe.get("contains", "") in text for text in texts):
             exchange["problem"] = f"answered without {probe['contains']!r}"
     except (socket.timeout, subprocess.TimeoutExpired):
         exchange.update(timed_out=True, problem=f"had no full answer after {seconds:g} s")
@@ -40,20 +40,40 @@ def attempt(run: Run, probe: Mapping[str, Any]) -> dict[str, Any]:
     return {**exchange, "seconds": round(time.monotonic() - began, 4)}
 
 
-def _http(run: Run, probe: Mapping[str, Any], seconds: float, exchange: dict[str, Any]) -> str:
-    return _ask(urljoin(run.job["ready"], probe["http"]), probe.get("json"), seconds, exchange)[0]
+def _http(run: Run, probe: Mapping[str, Any], seconds: float, exchange: dict[str, Any]) -> list[str]:
+    request = probe.get("json")
+    text, is_stream = _ask(urljoin(run.job["ready"], probe["http"]), request, seconds, exchange)
+    if "problem" in exchange:
+        return []
+    check_answer(text, is_stream)
+    with suppress(NoReply):  # most paths answer with something other than a completion
+        replies = read_replies(text, is_stream)
+        # Such a probe may ask for a single token, which can be a space.
+        whole = [reply for reply in replies if reply["text"].strip() or reply["finish_reason"] != "length"]
+        exchange["other_replies"] = [{**reply, "prompt": _prompt_of(request)} for reply in whole]
+    return [text]
 
 
-def _chat(run: Run, probe: Mapping[str, Any], seconds: float, exchange: dict[str, Any]) -> str:
+def _prompt_of(request: Any) -> str | None:
+    """Returns the prompt, or the last message, of a request for a completion."""
+    with suppress(LookupError, TypeError):
+        prompt = request["messages"][-1]["content"] if "messages" in request else request["prompt"]
+        return prompt if isinstance(prompt, str) else None
+    return None
+
+
+def _chat(run: Run, probe: Mapping[str, Any], seconds: float, exchange: dict[str, Any]) -> list[str]:
+    """Returns what each choice answered, with its tool arguments."""
     params = {**run.job["chat_defaults"], **probe.get("params", {})}
     limit = {} if "max_completion_tokens" in params else {"max_tokens": _DEFAULT_MAX_TOKENS}
     model = probe.get("model") or _first_model(run.job["ready"], seconds)
     body = {"model": model, "messages": [{"role": "user", "content": probe["chat"]}], **limit, **params}
     text, is_stream = _ask(urljoin(run.job["ready"], "/v1/chat/completions"), body, seconds, exchange)
     if "problem" in exchange:
-        return text
-    exchange["reply"] = {**read_completion(text, is_stream), "prompt": probe["chat"]}
-    return str(exchange["reply"]["text"])
+        return []
+    replies = [{**reply, "prompt": probe["chat"]} for reply in read_replies(text, is_stream)]
+    exchange.update(reply=replies[0], other_replies=replies[1:])
+    return ["\n".join([reply["text"], *reply["tool_arguments"]]) for reply in replies]
 
 
 def _first_model(origin: str, seconds: float) -> str:
@@ -77,10 +97,10 @@ def _ask(url: str, body: Any, seconds: float, exchange: dict[str, Any]) -> tuple
         exchange["body"] = text[:KEPT_CHARACTERS]
     if not 200 <= answer.status < 300:
         exchange["problem"] = f"got HTTP {answer.status}"
-    return text, answer.is_stream or text.startswith("data:")
+    return text, answer.is_stream or text.startswith(("data:", "event:"))
 
 
-def _run(run: Run, probe: Mapping[str, Any], seconds: float, exchange: dict[str, Any]) -> str:
+def _run(run: Run, probe: Mapping[str, Any], seconds: float, exchange: dict[str, Any]) -> list[str]:
     """One that times out is left running, so that its stack is dumped with the server's."""
     exchange["target"] = probe["run"]
     reader, writer = os.pipe()
@@ -95,7 +115,7 @@ def _run(run: Run, probe: Mapping[str, Any], seconds: float, exchange: dict[str,
     exchange.update(exit_code=shell_status(status), body=text[-KEPT_CHARACTERS:])
     if status:
         exchange["problem"] = f"exited with code {shell_status(status)}"
-    return text
+    return [text]
 
 
 def _copy(reader: int, log: int, kept: bytearray) -> None:

@@ -29,7 +29,8 @@ class Exchange(Value, frozen=True, omit_defaults=True):
     exit_code: int | None = None
     first_byte_seconds: float | None = None
     body: str = ""  # cut short if it is long
-    reply: Reply | None = None
+    reply: Reply | None = None  # the first choice of a `chat` probe
+    other_replies: tuple[Reply, ...] = ()  # its further choices, or all the choices that an `http` probe got
     timed_out: bool = False
     problem: str | None = None  # why it did not pass; completes "the probe ..."
 

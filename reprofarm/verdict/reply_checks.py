@@ -25,23 +25,32 @@ class ReplyFinding(NamedTuple):
 
 
 def replies_of(setup: Setup, evidence: Evidence) -> list[Reply]:
-    """Raises BadInput if the script's file of replies cannot be read."""
-    written = (
-        [reply for text in evidence.reply_files for reply in read_replies(text, setup.replies.field)]
-        if setup.replies
-        else []
-    )
-    return [*(exchange.reply for exchange in evidence.exchanges if exchange.reply), *written]
+    """Returns the replies of the `chat` probes and of the script. Raises BadInput if its file cannot be read."""
+    chats = [exchange for exchange in evidence.exchanges if exchange.reply]
+    asked = [reply for exchange in chats for reply in (exchange.reply, *exchange.other_replies) if reply]
+    return [*asked, *_written_replies(setup, evidence)]
+
+
+def _written_replies(setup: Setup, evidence: Evidence) -> list[Reply]:
+    if setup.replies is None:
+        return []
+    return [reply for text in evidence.reply_files for reply in read_replies(text, setup.replies.field)]
 
 
 def examine_run(setup: Setup, evidence: Evidence) -> list[ReplyFinding]:
+    """Returns what is wrong with a run's replies."""
     try:
         replies = replies_of(setup, evidence)
     except BadInput as error:
         return [_absence(f"wrote replies that cannot be read ({error})")]
-    if setup.replies and not any(text.strip() for text in evidence.reply_files):
-        return [*examine(setup, replies), _absence(f"wrote no replies to {setup.replies.file}")]
-    return examine(setup, replies)
+    findings = examine(setup, replies)
+    # A reference does not hold what `http` probes got, so those replies are only checked for degeneration.
+    fetched = [reply for exchange in evidence.exchanges if not exchange.reply for reply in exchange.other_replies]
+    if fetched and (degenerate := _degenerate(setup, fetched)):
+        findings.append(degenerate)
+    if setup.replies and not _written_replies(setup, evidence):
+        findings.append(_absence(f"wrote no replies to {setup.replies.file}"))
+    return findings
 
 
 def examine(setup: Setup, replies: Sequence[Reply]) -> list[ReplyFinding]:
@@ -55,7 +64,8 @@ def _degenerate(setup: Setup, replies: Sequence[Reply]) -> ReplyFinding | None:
     if assessment.is_sound or not assessment.flagged:
         return None
     index, found = assessment.flagged[0]
-    place = f"{found.reason}, at characters {found.start} to {found.end}{_excerpt(replies[index], found.start)}"
+    excerpt = f" of its {found.part}" if found.part else _excerpt(replies[index], found.start)
+    place = f"{found.reason}, at characters {found.start} to {found.end}{excerpt}"
     condition = "degenerate" if assessment.is_degenerate else None
     return _finding(
         condition, "degenerate", len(assessment.flagged), len(replies), f"reply {index + 1}: {place}", found.kind
@@ -66,12 +76,14 @@ def _diverged(setup: Setup, replies: Sequence[Reply]) -> ReplyFinding | None:
     if setup.reference is None or setup.reference.recorded is None:
         return None
     recorded = read_recorded(setup.reference.recorded).replies
-    by_prompt = {reply.prompt: reply for reply in reversed(recorded) if reply.prompt}
+    by_prompt = {(reply.prompt, reply.choice): reply for reply in reversed(recorded) if reply.prompt}
     departures = []
     for index, reply in enumerate(replies):
-        counterpart = (
-            by_prompt.get(reply.prompt) if reply.prompt and by_prompt else dict(enumerate(recorded)).get(index)
-        )
+        if reply.prompt and by_prompt:
+            # A reference may hold only the first choice of each answer.
+            counterpart = by_prompt.get((reply.prompt, reply.choice)) or by_prompt.get((reply.prompt, 0))
+        else:
+            counterpart = recorded[index] if index < len(recorded) else None
         if counterpart is None:
             return _absence(f"gave reply {index + 1}, which the reference lacks (record it again)")
         if found := compare(counterpart, reply, setup.reference.tolerance):

@@ -1,7 +1,10 @@
 """Whether one reply has broken down, why, and where."""
 
+import json
 import math
 import re
+
+from msgspec.structs import replace
 
 from reprofarm.verdict.replies.circling import Words
 from reprofarm.verdict.replies.licence import licence_of
@@ -16,11 +19,42 @@ from reprofarm.verdict.replies.slips import Cluster, find_slips, worst_cluster
 __all__ = ["Degeneration", "find_degeneration"]
 
 _NOTHING = re.compile(r"(?:[\s\0\u200b\ufeff\ufffd]|</?think>|<\|\w+\|>|</?s>)*+")
+_JSON_STRING = re.compile(r'"((?:[^"\\]|\\.)*+)"')
 _SHORT = 600  # characters; the bars below were chosen on replies up to this length
 
 
 def find_degeneration(reply: Reply) -> Degeneration | None:
-    """The first of the checks to fire, from the most exact to the most tolerant."""
+    """Returns where the reply breaks down: in its text, its reasoning or its tool arguments."""
+    is_only_a_call = bool(reply.tool_arguments) and reply.text.strip() in ("", "".join(reply.tool_arguments))
+    if not is_only_a_call and (found := _in_text(reply)):
+        return found
+    if reply.reasoning.strip() and reply.reasoning != reply.text:
+        # Reasoning goes over the same ground by nature, so only the more exact checks apply.
+        found = _in_text(Reply(reply.reasoning, reply.prompt, "stop"))
+        if found and found.kind not in ("empty", "repetition"):
+            return replace(found, part="reasoning")
+    for arguments in reply.tool_arguments:
+        if found := _in_tool_arguments(arguments, reply):
+            return replace(found, part="tool arguments")
+    return None
+
+
+def _in_tool_arguments(arguments: str, reply: Reply) -> Degeneration | None:
+    """Looks for a loop. Valid JSON may repeat its structure, so there only the strings are read."""
+    try:
+        json.loads(arguments)
+        pieces = [(string.start(1), string[1]) for string in _JSON_STRING.finditer(arguments)]
+    except (ValueError, RecursionError):
+        pieces = [(0, arguments)]
+    for offset, text in pieces:
+        part = Reply(text, reply.prompt, reply.finish_reason if text is arguments else "stop")
+        if loop := find_loop(part, prose_of(text), licence_of(part)):
+            return replace(loop, start=offset + loop.start, end=offset + loop.end)
+    return None
+
+
+def _in_text(reply: Reply) -> Degeneration | None:
+    """Returns what the first check to fire found. They run from the most exact to the most tolerant."""
     if _NOTHING.fullmatch(reply.text):
         is_tool_call = reply.finish_reason in ("tool_calls", "function_call")
         return None if is_tool_call else Degeneration("empty", "the reply is empty", 0, len(reply.text))

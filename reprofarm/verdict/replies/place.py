@@ -8,6 +8,7 @@ class Degeneration(Value, frozen=True):
     reason: str
     start: int  # character offsets in the reply's text
     end: int
+    part: str = ""  # "reasoning" or "tool arguments", if the offsets are in that part and not in the text
 
 
 def quoted(piece: str) -> str:
