@@ -1,4 +1,4 @@
-"""What leases and card checks need of the machine that has the cards.
+"""What leases, card checks and assets need of the machine that has the cards.
 
 This file and lease_file.py are also sent to SSH hosts, so they use only the standard library of Python 3.8, and
 their arguments and answers are JSON.
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import errno
 import glob
+import hashlib
 import os
 import stat
 import threading
@@ -78,6 +79,35 @@ class Host:
     def missing(self, paths: Sequence[str]) -> list[str]:
         """Not those in a folder that is closed to this user, since the engine may still mount them."""
         return [path for path in paths if _status_error(path) in (errno.ENOENT, errno.ENOTDIR)]
+
+    def stamps(self, paths: Sequence[str]) -> list[str | None]:
+        """For each file or folder, a digest that changes when anything in it does. None if it cannot be looked at.
+
+        No file is opened, as a model is tens of gigabytes.
+        """
+        return [_stamp(path) for path in paths]
+
+
+def _stamp(root: str) -> str | None:
+    stamp = hashlib.sha256()
+    pending = [root]
+    while pending:
+        path = pending.pop()
+        try:
+            status = os.stat(path)
+            if not stat.S_ISDIR(status.st_mode):
+                # Unlike its time of modification, a copy cannot keep the time of a file's last change of status.
+                facts = (path[len(root) :], status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+                stamp.update(ascii(facts).encode())
+            elif path != root and os.path.islink(path):
+                stamp.update(ascii((path[len(root) :], os.readlink(path))).encode())
+            else:
+                pending += sorted(os.path.join(path, name) for name in os.listdir(path))
+        except OSError as error:
+            if path == root:
+                return None
+            stamp.update(ascii((path[len(root) :], error.errno)).encode())
+    return stamp.hexdigest()[:20]
 
 
 def _read(path: str) -> str | int:

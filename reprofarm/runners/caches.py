@@ -1,8 +1,10 @@
 """Paths that a scenario keeps between runs, such as kernel JIT caches, as Docker volumes."""
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
+
+from msgspec.structs import asdict
 
 from reprofarm.agent import WORKDIR
 from reprofarm.engine.client import LABEL, Engine
@@ -10,6 +12,9 @@ from reprofarm.engine.container import running_container
 from reprofarm.files import digest
 from reprofarm.hardware.devices import Device
 from reprofarm.runners.protocol import Job
+
+# These only judge a run or limit its time. The hardware is a request, and the devices that meet it count in its place.
+_NO_BEARING_ON_CACHES = ("expect", "fixes", "stand_in", "artifacts", "timeout", "ready_timeout", "hardware")
 
 
 class Caches(NamedTuple):
@@ -21,9 +26,23 @@ class Caches(NamedTuple):
         return [mount["Target"] for mount in self.mounts]
 
 
-def open_caches(engine: Engine, job: Job, devices: Sequence[Device]) -> Caches:
-    """Kernels compiled for one image, architecture or set of switches are never offered to another."""
-    owner = (job.scenario, job.environment.image, sorted({str(device.arch) for device in devices}), job.setup.env)
+def cache_key(job: Job, environment: object, hardware: object) -> str:
+    """Returns a digest of all that could have filled the job's caches. Every runner names its caches by it.
+
+    A kernel that was compiled under a fix would otherwise hide the bug from a later run without the fix.
+    """
+    settings = {key: value for key, value in asdict(job.setup).items() if key not in _NO_BEARING_ON_CACHES}
+    revisions = {address: model.revision for address, model in job.models.items()}
+    return digest(job.scenario, job.origin, settings, revisions, environment, hardware)
+
+
+def kinds_of(devices: Sequence[Device], drivers: Mapping[str, str]) -> list[str]:
+    """Describes each device and its driver, but not which card it is: any card of a kind may use a cache."""
+    return sorted(f"{each.vendor} {each.model} {each.arch} {drivers.get(each.vendor or '')}" for each in devices)
+
+
+def open_caches(engine: Engine, job: Job, devices: Sequence[Device], drivers: Mapping[str, str]) -> Caches:
+    owner = cache_key(job, job.environment.image, kinds_of(devices, drivers))
     paths = dict.fromkeys(_absolute(path, job) for path in job.setup.caches)
     options = {"Labels": {LABEL: "cache", f"{LABEL}.scenario": job.scenario}}
     mounts = [

@@ -116,7 +116,14 @@ class DockerRunner:
         ):
             waited = round(time.monotonic() - asked, 3)
             access = self._premises.access(host, machine, devices)
-            run = ContainerRun(engine, self.config, machine.root, self._progress, may_lock_memory=self._may_lock_memory)
+            run = ContainerRun(
+                engine,
+                self.config,
+                machine.root,
+                self._progress,
+                drivers=machine.drivers,
+                may_lock_memory=self._may_lock_memory,
+            )
             evidence = run.run(job, devices, access, folder, cancelled)
             self._may_lock_memory &= run.may_lock_memory
             return replace(

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -30,15 +30,23 @@ SILENCE_SECONDS = 120  # the agent speaks every five
 
 class ContainerRun:
     def __init__(
-        self, engine: Engine, config: RunnerConfig, root: str, progress: Progress, *, may_lock_memory: bool
+        self,
+        engine: Engine,
+        config: RunnerConfig,
+        root: str,
+        progress: Progress,
+        *,
+        drivers: Mapping[str, str],
+        may_lock_memory: bool,
     ) -> None:
         self._engine, self._config, self._root, self._progress = engine, config, root, progress
+        self._drivers = drivers
         self.may_lock_memory = may_lock_memory  # False once the engine has refused
 
     def run(
         self, job: Job, devices: Sequence[Device], access: Access, folder: Path, cancelled: threading.Event
     ) -> Evidence:
-        token, caches = os.urandom(16).hex(), open_caches(self._engine, job, devices)
+        token, caches = os.urandom(16).hex(), open_caches(self._engine, job, devices, self._drivers)
         vendor = vendor_named(devices[0].vendor) if devices else None
         from_runner = {
             "nodes": list(access.nodes),

@@ -22,6 +22,7 @@ class Job(Value, frozen=True):
     files: bytes  # the scenario's folder, as a tar
     models: dict[str, FetchedAsset] = {}  # by address
     nodes: tuple[str, ...] = ()  # the machines of a cluster that it may run on; any, if empty
+    origin: str = ""  # a digest of its workspace, its own files and its assets, for the key of its caches
 
 
 class RunnerStatus(Value, frozen=True):

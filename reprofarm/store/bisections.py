@@ -1,14 +1,11 @@
 """`results/bisections/`: a folder for each scenario, with a file for each bisection."""
 
-from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
-import msgspec
-
-from reprofarm.errors import BadInput, FarmFault
-from reprofarm.files import write_atomically
+from reprofarm.store.answers import Answers, read_answer
+from reprofarm.store.inputs import RunInputs
 from reprofarm.value import Value
 from reprofarm.verdict.outcome import Verdict
 
@@ -47,45 +44,13 @@ class StoredBisection(Value, frozen=True, kw_only=True):
     skipped: tuple[str, ...] = ()
     points: tuple[str, ...] = ()  # every candidate, tried or not, oldest first
     steps: tuple[StoredStep, ...] = ()  # in the order of their first runs
+    inputs: RunInputs | None = None  # of its latest run
 
 
-class _Format(Value, frozen=True):
-    format: int = FORMAT
-
-
-class Bisections:
+class Bisections(Answers[StoredBisection]):
     def __init__(self, results: Path) -> None:
-        self.root = results / FOLDER_NAME
-
-    def add(self, bisection: StoredBisection) -> Path:
-        path = self.root / bisection.scenario / f"{bisection.ended:%Y%m%dT%H%M%S.%f}Z.json"
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, msgspec.json.format(msgspec.json.encode(bisection)) + b"\n")
-        except OSError as error:
-            raise FarmFault(f"{path} cannot be written: {error.strerror}") from None
-        return path
-
-    def paths(self, scenario: str) -> list[Path]:
-        """Oldest first."""
-        return sorted((self.root / scenario).glob("[0-9]*.json"))
-
-    def of(self, scenario: str) -> list[StoredBisection]:
-        """Oldest first. One that cannot be read is left out; `read_bisection` says why."""
-        found = []
-        for path in self.paths(scenario):
-            with suppress(BadInput):
-                found.append(read_bisection(path))
-        return found
+        super().__init__(results / FOLDER_NAME, read_bisection)
 
 
 def read_bisection(path: Path) -> StoredBisection:
-    try:
-        content = path.read_bytes()
-        if (written := msgspec.json.decode(content, type=_Format).format) > FORMAT:
-            raise BadInput(f"format {written} is newer than this reprofarm reads; upgrade it", file=path)
-        return msgspec.json.decode(content, type=StoredBisection)
-    except OSError as error:
-        raise BadInput(f"cannot be read: {error.strerror}", file=path) from None
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise BadInput(f"is damaged: {error}", file=path) from None
+    return read_answer(path, StoredBisection, FORMAT)

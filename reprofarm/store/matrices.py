@@ -11,9 +11,12 @@ from pathlib import Path
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from reprofarm.errors import BadInput, FarmFault
 from reprofarm.files import write_atomically
+from reprofarm.store.inputs import RunInputs
+from reprofarm.store.order import name_after, time_after
 from reprofarm.store.summary import Summary
 from reprofarm.value import Value
 from reprofarm.verdict.outcome import Verdict
@@ -55,12 +58,20 @@ class Cell(Value, frozen=True, kw_only=True, tag="cell", tag_field="line"):
     stand_in: str | None = None
     previous: Verdict | None = None  # its verdict when it last had one
     changed: bool = False  # from `previous`, and confirmed
-    inputs: str = ""  # a digest of all that decides its verdict
+    inputs: str = ""  # a digest of all that decides its verdict, and is known without building
+    build_digest: str = ""  # of the rest: the packages, models and assets that it got, and its runner's settings
+    run_inputs: RunInputs | None = None
     history: History = History()
     reused: bool = False  # from an earlier matrix, or from before a kill
     out_of_time: bool = False
     ended: datetime
+    order: datetime | None = None  # in place of `ended`, where an earlier cell ended under a clock that was ahead
     summary: Summary | None = None  # None if it never got as far as a stored run
+
+    @property
+    def sort_time(self) -> datetime:
+        """A cell that was stored later has a later one, whatever the clock said."""
+        return self.order or self.ended
 
     @property
     def has_verdict(self) -> bool:
@@ -102,10 +113,16 @@ class _Standing(Value, frozen=True):
 
 
 class Journal:
-    def __init__(self, path: Path, descriptor: int) -> None:
+    def __init__(self, path: Path, descriptor: int, latest: datetime | None) -> None:
+        """`latest` is the latest `sort_time` of the cells that are stored already."""
         self.id, self._path, self._descriptor = path.stem, path, descriptor
+        self._latest = latest
 
     def add(self, line: Opening | Cell | Closing) -> None:
+        if isinstance(line, Cell) and not line.reused:
+            self._latest = time_after(self._latest, line.ended)
+            if self._latest != line.ended:
+                line = replace(line, order=self._latest)
         data = msgspec.json.encode(line) + b"\n"
         try:
             while data:
@@ -165,7 +182,8 @@ class Matrices:
     @contextmanager
     def journal(self, selection: str, resumed: str | None = None) -> Iterator[Journal]:
         started = datetime.now(UTC)
-        path = self.path(resumed or f"{started:%Y%m%dT%H%M%S.%f}Z")
+        path = self.path(resumed or name_after(self.ids(), started))
+        latest = max((cell.sort_time for cell in self.standing().values()), default=None)
         try:
             self.root.mkdir(parents=True, exist_ok=True)
             descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
@@ -174,7 +192,7 @@ class Matrices:
         except OSError as error:
             raise FarmFault(f"{path} cannot be written: {error.strerror}") from None
         try:
-            journal = Journal(path, descriptor)
+            journal = Journal(path, descriptor, latest)
             if not resumed:
                 journal.add(Opening(started=started, selection=selection))
             yield journal
@@ -184,7 +202,7 @@ class Matrices:
 
 def _take_in(standing: _Standing, cell: Cell) -> None:
     earlier = standing.cells.get(cell.key)
-    if earlier and (cell.out_of_time or (earlier.ended > cell.ended and earlier.has_verdict)):
+    if earlier and (cell.out_of_time or (earlier.sort_time > cell.sort_time and earlier.has_verdict)):
         return
     if cell.has_verdict:
         standing.verdicts.pop(cell.key, None)

@@ -6,6 +6,7 @@ from typing import Literal
 from reprofarm.environment.builder import Environment
 from reprofarm.hardware.devices import Device
 from reprofarm.scenario.schema import Change, Setup
+from reprofarm.store.inputs import RunInputs
 from reprofarm.value import Value
 from reprofarm.verdict.evidence import Evidence
 from reprofarm.verdict.outcome import Failure, Verdict
@@ -50,6 +51,7 @@ class Result(Value, frozen=True, kw_only=True):
     driver: str | None = None
     caches: Literal["warm", "cold"] | None = None
     revisions: dict[str, str] = {}  # of the models that were fetched, by address
+    inputs: RunInputs | None = None  # None in a result that an earlier version stored
     timings: Timings = Timings()
     drift: Drift | None = None  # None without a snapshot
     environment: Environment | None = None

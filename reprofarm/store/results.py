@@ -1,24 +1,30 @@
 """The `results/` folder: a folder for each run, which appears whole or not at all."""
 
+import io
 import os
-import shutil
+import tarfile
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
 import msgspec
 
 from reprofarm.errors import BadInput, FarmFault
+from reprofarm.files import write_atomically
 from reprofarm.runners.recording import LOG_NAME
-from reprofarm.scenario.folder import folder_entries
+from reprofarm.scenario.folder import ScenarioFiles
 from reprofarm.scenario.layout import FILE_NAMES
 from reprofarm.scenario.schema import Scenario
 from reprofarm.scenario.wording import quoted
 from reprofarm.store.drafts import claimed_draft
+from reprofarm.store.inputs import RunInputs
+from reprofarm.store.order import latest_time, time_after
 from reprofarm.store.result import FORMAT, Result
 
 RESULT_NAME = "result.json"
+LATEST_NAME = ".latest"  # holds the id that sorts last, so that a run need not list all results
 MAX_COPIED_BYTES = 2**20  # a scenario's larger files are not copied into each result
 
 
@@ -30,17 +36,44 @@ def new_id(scenario: str, started: datetime) -> str:
 class Results:
     def __init__(self, root: Path) -> None:
         self.root = root
+        self._last_time: datetime | None = None  # of the ids given out here, whose runs may still be under way
+        self._ordering = threading.Lock()
+
+    def next_id(self, scenario: str, started: datetime) -> str:
+        """Returns an id that sorts after every stored one, even if the clock has been set back."""
+        with self._ordering:
+            known = [time for time in (latest_time(self._latest_ids()), self._last_time) if time]
+            self._last_time = time_after(max(known, default=None), started)
+            return new_id(scenario, self._last_time)
+
+    def _latest_ids(self) -> list[str]:
+        """Returns the id in the file of the latest run, or all ids if that file or its run is gone."""
+        with suppress(OSError, ValueError):
+            run_id = (self.root / LATEST_NAME).read_text("utf-8").strip()
+            if latest_time([run_id]) and (self.root / run_id).is_dir():
+                return [run_id]
+        with suppress(OSError):
+            return self.ids()
+        return []
+
+    def _note_latest(self, run_id: str) -> None:
+        """A run that began later may have ended first, and then stays the latest."""
+        with self._ordering, suppress(OSError, ValueError):
+            file = self.root / LATEST_NAME
+            noted = file.read_text("utf-8", errors="replace").strip() if file.exists() else ""
+            if not (noted > run_id and latest_time([noted]) and (self.root / noted).is_dir()):
+                write_atomically(file, os.fsencode(run_id) + b"\n")
 
     def log_path(self, result: Result) -> Path | None:
         path = self.root / result.id / LOG_NAME
         return path if path.exists() else None
 
     @contextmanager
-    def draft(self, run_id: str, scenario: Scenario) -> Iterator[Path]:
-        """A hidden folder to fill and then `publish`. It starts with the scenario as it is now."""
+    def draft(self, run_id: str, scenario: Scenario, files: ScenarioFiles) -> Iterator[Path]:
+        """A hidden folder to fill and then `publish`. It starts with the files that the run is given."""
         try:
             with claimed_draft(self.root, run_id) as folder:
-                _copy_scenario(scenario, folder / "scenario")
+                _copy_scenario(scenario, files, folder / "scenario")
                 yield folder
         except OSError as error:
             raise FarmFault(f"the result cannot be written to {self.root}: {error.strerror}") from None
@@ -54,6 +87,7 @@ class Results:
             file.flush()
             os.fsync(file.fileno())
         draft.rename(self.root / result.id)
+        self._note_latest(result.id)
 
     def ids(self) -> list[str]:
         """Oldest first."""
@@ -74,6 +108,12 @@ class Results:
     def read(self, run_id: str) -> Result:
         return read_result(self.root / run_id)
 
+    def inputs_of(self, run_id: str) -> RunInputs | None:
+        """Returns None for a run that is gone or damaged, or that did not record its inputs."""
+        with suppress(BadInput):
+            return self.read(run_id).inputs
+        return None
+
 
 def read_result(folder: Path) -> Result:
     """Opens a stored run, given its folder."""
@@ -89,14 +129,12 @@ def read_result(folder: Path) -> Result:
         raise BadInput(f"is damaged: {error}", file=file) from None
 
 
-def _copy_scenario(scenario: Scenario, target: Path) -> None:
-    target.mkdir(parents=True)
-    for entry in folder_entries(scenario.folder):
-        source = scenario.folder / entry
-        if source.is_symlink():
-            continue
-        if source.is_dir():
-            (target / entry).mkdir()
-        elif source.stat().st_size <= MAX_COPIED_BYTES and str(entry) not in FILE_NAMES:
-            shutil.copyfile(source, target / entry)
+def _copy_scenario(scenario: Scenario, files: ScenarioFiles, target: Path) -> None:
+    with tarfile.open(fileobj=io.BytesIO(files.archive), mode="r:") as archive:
+        for member in archive:
+            is_copied = member.isfile() and member.size <= MAX_COPIED_BYTES and member.name not in FILE_NAMES
+            if member.isdir():
+                (target / member.name).mkdir(parents=True)
+            elif is_copied and (content := archive.extractfile(member)):
+                (target / member.name).write_bytes(content.read())
     (target / "scenario.yaml").write_text(scenario.text, "utf-8")

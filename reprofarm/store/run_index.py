@@ -16,7 +16,7 @@ from reprofarm.errors import BadInput
 from reprofarm.files import digest, write_atomically
 from reprofarm.intake.privacy import without_private_data
 from reprofarm.scenario.changes import describe_change
-from reprofarm.scenario.schema import Change, Setup
+from reprofarm.scenario.schema import Change
 from reprofarm.store.result import Result
 from reprofarm.store.results import RESULT_NAME, Results
 from reprofarm.value import Value
@@ -74,12 +74,6 @@ def index_runs(results: Results) -> Indexed:
         with suppress(OSError):
             write_atomically(results.root / INDEX_NAME, msgspec.msgpack.encode(_Stored(_RECIPE, indexed.runs)))
     return indexed
-
-
-def definition_of(setup: Setup) -> str:
-    """The same for runs that were asked to do the same, so that only those are counted together."""
-    # Through the schema, where a timeout of 120 and one of 120.0 are one.
-    return digest(msgspec.convert(msgspec.to_builtins(replace(setup, fixes={})), Setup))
 
 
 def describe_discreetly(change: Change) -> str:

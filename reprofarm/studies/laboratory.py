@@ -10,12 +10,14 @@ from msgspec.structs import replace
 from reprofarm import VERSION
 from reprofarm.errors import BadInput, Blocked, FarmFault
 from reprofarm.files import digest
-from reprofarm.scenario.folder import own_files_digest
+from reprofarm.runners.asset_stamps import asset_stamps
+from reprofarm.scenario.folder import ScenarioFiles, read_files
 from reprofarm.scenario.schema import Change
 from reprofarm.store.result import Result
 from reprofarm.store.resumption import Resumption
 from reprofarm.studies.bisect.counts import Count
 from reprofarm.studies.bisect.search import DEFAULT_BUDGET
+from reprofarm.studies.reuse import got_the_same, is_known_unbuilt, lasts
 from reprofarm.studies.search_report import Step, circumstances_of
 from reprofarm.studies.side_by_side import room_for, side_by_side
 from reprofarm.studies.site import Site
@@ -168,19 +170,39 @@ class Laboratory:
         if point.trial is None:
             if variant.prepare:
                 variant.prepare()
-            point.trial = Trial(site.farm, site.scenario, site.setup, variant.change, site.require_runner())
+            runner = site.require_runner()
+            point.trial = Trial(site.farm, site.scenario, site.setup, variant.change, runner, self._files)
         return point.trial
 
     def _resume(self, point: _Point) -> str:
-        """A change builds on the unchanged image and its lock, so it need not be built to be known. An image must."""
+        """Gives the point its stored runs, and returns the digest under which its new runs are to be stored."""
         variant = point.variant
         image = self._trial(point).environment.image if variant.change and variant.change.image else None
-        point.inputs = digest(self._common_inputs, variant.identity or variant.change, image)
-        # With a way out to the network, a run has inputs that nobody can list.
-        if not self._options.fresh and self.site.setup.network_mode != "open":
-            point.tally.results += self._resumption.recall(point.inputs)
+        inputs = digest(self._common_inputs, variant.identity or variant.change, image)
+        if not self._options.fresh and lasts(self.site.setup, self._assets):
+            stored = self._resumption.recall(inputs)
+            point.tally.results += [result for result in stored if self._still_holds(result, point)]
             point.resumed = point.tally.runs
-        return point.inputs
+        point.inputs = inputs
+        return inputs
+
+    def _still_holds(self, result: Result, point: _Point) -> bool:
+        """Builds the point only if its change may bring other packages or models than it did for the stored run."""
+        unchanged = self.site.unchanged
+        is_a_commit = point.variant.identity is not None
+        if is_a_commit or (unchanged and is_known_unbuilt(result, unchanged)):
+            return True
+        return got_the_same(result, self._trial(point))
+
+    @cached_property
+    def _files(self) -> ScenarioFiles:
+        """Every point gets the same files, however the folder is edited during the search."""
+        unchanged = self.site.unchanged
+        return unchanged.files if unchanged else read_files(self.site.scenario.folder)
+
+    @cached_property
+    def _assets(self) -> dict[str, str | None]:
+        return asset_stamps(self.site.setup, self.site.require_runner().config)
 
     @cached_property
     def _resumption(self) -> Resumption:
@@ -192,11 +214,12 @@ class Laboratory:
         status = runner.status() if site.setup.hardware else None
         return digest(
             VERSION,
-            own_files_digest(site.scenario.folder),
+            self._files.digest,
             replace(site.setup, fixes={}),
             site.unchanged and (site.environment.image, site.environment.lock),
             replace(runner.config, slots=None),
             status and (status.devices, status.drivers),
+            *sorted(self._assets.items()),
         )
 
     def _left_behind(self, wanted: Sequence[Variant]) -> list[str]:

@@ -1,5 +1,6 @@
 """A setup and a change, built for one runner. Each `run` gives one stored Result."""
 
+import os
 import threading
 import time
 from datetime import UTC, datetime
@@ -9,38 +10,87 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from reprofarm.environment.assets.mounts import FetchedAsset
+from reprofarm.environment.builder import Environment
 from reprofarm.errors import Blocked, FarmFault
+from reprofarm.files import digest
 from reprofarm.hardware.devices import Device
 from reprofarm.hardware.selection import describe
+from reprofarm.runners.asset_stamps import asset_stamps
 from reprofarm.runners.bundle import agent_bytecode
+from reprofarm.runners.permissions import granted_assets
 from reprofarm.runners.protocol import Job, Runner
 from reprofarm.runners.recording import LOG_NAME
 from reprofarm.scenario.changes import apply_change
-from reprofarm.scenario.folder import folder_archive
+from reprofarm.scenario.folder import ScenarioFiles, own_files_digest, read_files
 from reprofarm.scenario.schema import Change, Hardware, Scenario, Setup
+from reprofarm.store.inputs import RunInputs, read_run_inputs
 from reprofarm.store.result import Result, Timings, drift_between
-from reprofarm.store.results import new_id
 from reprofarm.studies.farm import Farm
 from reprofarm.vendors import same_model
 from reprofarm.verdict.evidence import Evidence
 from reprofarm.verdict.recorded import read_recorded
 
 STAND_IN_DEVICES = "Stand-in device nodes took the place of the hardware: no GPU or DCU was used."
+_MOST_BUILDS = 3
 _ASKING_SECONDS = 0.05  # about as long as this process is busy asking for a container
 
 
 class Trial:
-    def __init__(self, farm: Farm, scenario: Scenario, setup: Setup, change: Change | None, runner: Runner) -> None:
-        """Builds the image. Raises Blocked or FarmFault."""
+    def __init__(
+        self,
+        farm: Farm,
+        scenario: Scenario,
+        setup: Setup,
+        change: Change | None,
+        runner: Runner,
+        files: ScenarioFiles | None = None,
+    ) -> None:
+        """Builds the image. Raises Blocked or FarmFault.
+
+        Every run gets the scenario's files as they are now. A trial that will be compared with another takes that
+        one's `files`, so that an edit between the two cannot pass for the effect of the change.
+        """
         self.farm, self.scenario, self.setup, self.change, self.runner = farm, scenario, setup, change, runner
         if setup.reference and setup.reference.recorded is not None:
             read_recorded(setup.reference.recorded)  # a damaged one is refused before anything is built
         began = time.monotonic()
-        self.environment = runner.prepare(scenario, setup, change)
-        models = runner.fetch_models(scenario, setup, change)
-        self._build_seconds = time.monotonic() - began
         as_run = apply_change(setup, change) if change else setup
-        self.job = Job(scenario.name, as_run, self.environment, folder_archive(scenario.folder), models)
+        self.environment, models, self.files = self._build(as_run, files)
+        self._build_seconds = time.monotonic() - began
+        origin = digest(os.fsencode(farm.workspace.root.resolve()), self.files.digest, runner.config.stand_in_root)
+        self.job = Job(scenario.name, as_run, self.environment, self.files.archive, models, origin=origin)
+        self._inputs = read_run_inputs(
+            farm.workspace, farm.pool, scenario, setup, change, self.files.digest, runner.config.name
+        )
+        self._first_assets: dict[str, str | None] | None = None
+
+    def _build(
+        self, as_run: Setup, wanted: ScenarioFiles | None
+    ) -> tuple[Environment, dict[str, FetchedAsset], ScenarioFiles]:
+        """Build steps read the scenario's folder, so it builds again if that was edited meanwhile."""
+        folder = self.scenario.folder
+        for _ in range(_MOST_BUILDS):
+            before = own_files_digest(folder) if as_run.build else None
+            if wanted and as_run.build and before != wanted.digest:
+                break
+            environment = self.runner.prepare(self.scenario, self.setup, self.change)
+            models = self.runner.fetch_models(self.scenario, self.setup, self.change)
+            if wanted and not as_run.build:
+                return environment, models, wanted
+            files = read_files(folder)  # only now, as the build writes the lock
+            if before in (None, files.digest):
+                return environment, models, files
+        raise FarmFault("the scenario's files, which its build steps read, were edited meanwhile; run it again")
+
+    @property
+    def revisions(self) -> dict[str, str]:
+        """The commit of each model that was fetched, by its address."""
+        return {address: model.revision for address, model in self.job.models.items()}
+
+    def inputs(self) -> RunInputs:
+        """Returns what a run would get now. Raises FarmFault if the runner cannot be asked about its assets."""
+        return replace(self._inputs, assets=asset_stamps(self.job.setup, self.runner.config))
 
     def stay_on(self, devices: tuple[Device, ...], like: "Trial") -> None:
         """Narrows the request to the model of `devices`, which `like` got, unless it asks for other hardware."""
@@ -54,27 +104,32 @@ class Trial:
 
     def unchanged(self) -> "Trial":
         """The same setup without the change, on the same hardware. Raises Blocked or FarmFault."""
-        trial = Trial(self.farm, self.scenario, self.setup, None, self.runner)
+        trial = Trial(self.farm, self.scenario, self.setup, None, self.runner, self.files)
         if not (self.change and self.change.hardware):
             trial.narrow(self.job.setup.hardware, self.job.nodes)
         return trial
 
     def run(self, title: str = "Running") -> Result:
         """A fault of the farm is a Result too, with the verdict `error`."""
-        began, result = time.monotonic(), _blank(self.scenario, self.setup, self.change)
+        began, result = time.monotonic(), _blank(self.farm, self.scenario, self.setup, self.change)
         build, self._build_seconds = self._build_seconds, 0
         _load_meanwhile(self.environment.python_version)
-        with self.farm.results.draft(result.id, self.scenario) as folder:
+        with self.farm.results.draft(result.id, self.scenario, self.files) as folder:
+            inputs = self._inputs
             try:
+                inputs = self.inputs()
+                job = replace(self.job, origin=digest(self.job.origin, inputs.assets, self._asset_paths()))
                 with self.farm.progress.step(f"{title} {self.scenario.name} on {self.runner.config.name}"):
-                    evidence = self.runner.run(self.job, folder, self.farm.cancelled)
+                    evidence = self.runner.run(job, folder, self.farm.cancelled)
                 result = self._judged(result, evidence, folder)
+                result = replace(result, warnings=(*result.warnings, *self._changed_assets(inputs)))
             except (Blocked, FarmFault) as problem:
                 result = _without_answer(result, problem)
             result = replace(
                 result,
                 runner=self.runner.config.name,
                 environment=self.environment,
+                inputs=inputs,
                 drift=drift_between(self.setup.snapshot, self.environment.packages) if self.setup.snapshot else None,
                 timings=replace(
                     result.timings, build=round(build, 3), total=round(build + time.monotonic() - began, 3)
@@ -82,6 +137,16 @@ class Trial:
             )
             self.farm.results.publish(folder, result)
         return result
+
+    def _asset_paths(self) -> dict[str, str]:
+        return granted_assets(self.job.setup, self.runner.config)
+
+    def _changed_assets(self, inputs: RunInputs) -> list[str]:
+        """Returns a warning for each asset that is not as it was for this trial's first run."""
+        if self._first_assets is None:
+            self._first_assets = inputs.assets
+        changed = [name for name, stamp in inputs.assets.items() if stamp != self._first_assets[name]]
+        return [f"The asset {name} changed between these runs, so they did not all get the same." for name in changed]
 
     def _judged(self, result: Result, evidence: Evidence, folder: Path) -> Result:
         from reprofarm.verdict.judge import judge
@@ -102,7 +167,7 @@ class Trial:
             devices=evidence.devices,
             driver=evidence.driver,
             caches=("warm" if evidence.caches_filled else "cold") if self.setup.caches else None,
-            revisions={address: model.revision for address, model in self.job.models.items()},
+            revisions=self.revisions,
             evidence=evidence,
             timings=Timings(wait=evidence.waited_seconds, run=evidence.seconds),
         )
@@ -143,16 +208,19 @@ def record_unrun(
     farm: Farm, scenario: Scenario, setup: Setup, change: Change | None, why: Blocked | FarmFault
 ) -> Result:
     """Stores the fact that a setup could not be started."""
-    result = _without_answer(_blank(scenario, setup, change), why)
-    with farm.results.draft(result.id, scenario) as folder:
+    result = _without_answer(_blank(farm, scenario, setup, change), why)
+    files = read_files(scenario.folder)
+    inputs = read_run_inputs(farm.workspace, farm.pool, scenario, setup, change, files.digest, None)
+    result = replace(result, inputs=inputs)
+    with farm.results.draft(result.id, scenario, files) as folder:
         farm.results.publish(folder, result)
     return result
 
 
-def _blank(scenario: Scenario, setup: Setup, change: Change | None) -> Result:
+def _blank(farm: Farm, scenario: Scenario, setup: Setup, change: Change | None) -> Result:
     started = datetime.now(UTC)
     return Result(
-        id=new_id(scenario.name, started),
+        id=farm.results.next_id(scenario.name, started),
         scenario=scenario.name,
         setup=setup.name,
         stand_in=setup.stand_in,

@@ -14,6 +14,7 @@ from reprofarm.studies.repro import MAX_REPEAT, whole_change
 from reprofarm.studies.summary import summarize
 from reprofarm.studies.tally import Tally
 from reprofarm.studies.trial import Trial, record_unrun
+from reprofarm.studies.verify_keeping import keep_verification
 from reprofarm.value import Value
 from reprofarm.verdict.sequential import DEFAULT_BUDGET, Decision
 
@@ -65,7 +66,7 @@ def verify(
     fixes = _tested(before, changes, runner, budget) if isinstance(before, Trial) else _untested(farm, before, changes)
     worst = min(fixes, key=lambda each: _WORST_FIRST.index(each.verdict))
     earlier = [each.name for each in scenario.setups[: scenario.setups.index(chosen)]]
-    return Verification(
+    verification = Verification(
         scenario=scenario.name,
         setup=chosen.name,
         stand_in=worst.before.stand_in if worst.before else chosen.stand_in,
@@ -75,6 +76,8 @@ def verify(
         assumed=scenario.assumed,
         passed_over=(*passed_over, *(PassedOver(each, "it has no fixes") for each in without_fixes if each in earlier)),
     )
+    keep_verification(farm, verification, has_flags=change is not None)
+    return verification
 
 
 def _setups(
@@ -123,7 +126,7 @@ def _beside(before: Trial, change: Change, runner: str | None) -> Trial | Result
             or before.runner.has_driver_for(changed)
             or not able[0].has_driver_for(changed)
         )
-        return Trial(farm, scenario, setup, change, before.runner if may_stay else able[0])
+        return Trial(farm, scenario, setup, change, before.runner if may_stay else able[0], before.files)
     except (Blocked, FarmFault) as problem:
         return record_unrun(farm, scenario, setup, change, problem)
 

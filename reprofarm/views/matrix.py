@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _LISTED_CELLS = 200  # past this, the table leaves out the cells that need no look
 _LISTS = ("devices", "assumed", "warnings", "passed_over", "kernel_lines", "results")
+_FOR_THE_STORE = ("summary", "history", "inputs", "build_digest", "run_inputs", "order")
 _UNRUN = dict.fromkeys(Summary.__struct_fields__) | dict.fromkeys(_LISTS, ()) | {"runs": 0, "seen": 0, "errors": 0}
 
 
@@ -24,7 +25,7 @@ def matrix_json(answer: "MatrixAnswer") -> dict[str, Any]:
 
 
 def _as_repro_result(cell: Cell) -> dict[str, Any]:
-    own = {key: value for key, value in asdict(cell).items() if key not in ("summary", "history", "inputs")}
+    own = {key: value for key, value in asdict(cell).items() if key not in _FOR_THE_STORE}
     return (asdict(cell.summary) if cell.summary else _UNRUN) | own
 
 

@@ -141,4 +141,4 @@ def use_only(index, patch):
 
 def unfinished(desk):
     """What lies in results/ and is no result."""
-    return sorted(path.name for path in (desk.root / "results").glob(".*"))
+    return sorted(path.name for path in (desk.root / "results").glob(".*") if path.name != ".latest")

@@ -27,7 +27,7 @@ def test_a_result_holds_all_that_is_needed_to_judge_it_again(desk):
     assert result.as_run.env == {"A": "1"}
     assert result.warnings == ("No file matched the artifact *.none.",)
     assert judge(result.as_run, result.evidence, (folder / "log.txt").read_bytes()).failure == result.failure
-    assert [path.name for path in folder.parent.iterdir()] == [result.id]
+    assert sorted(path.name for path in folder.parent.iterdir()) == [".latest", result.id]
 
 
 @pytest.mark.docker

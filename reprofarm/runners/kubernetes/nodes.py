@@ -94,8 +94,9 @@ def choose_target(nodes: Sequence[Node], setup: Setup, request: Hardware) -> Tar
     groups: dict[object, dict[str, Offer]] = {}
     for node in nodes:
         for offer in () if node.hindrance else node.offers_for(request):
-            # A cache is for one architecture, and an exclusive run asks for all that its node has.
-            kind = (offer.resource.name, bool(setup.caches) and offer.resource.arch, request.exclusive and offer.count)
+            # A cache is for one model of card, and an exclusive run asks for all that its node has.
+            card = (offer.resource.model, offer.resource.arch)
+            kind = (offer.resource.name, bool(setup.caches) and card, request.exclusive and offer.count)
             groups.setdefault(kind, {})[node.name] = offer
     targets = [Target(offers) for offers in groups.values()]
     return max(targets, key=_merit, default=None)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from reprofarm.files import digest
-from reprofarm.runners.caches import _absolute
+from reprofarm.runners.caches import _absolute, cache_key
 from reprofarm.runners.kubernetes.api import Object
 from reprofarm.runners.kubernetes.nodes import Target
 from reprofarm.runners.permissions import granted_assets
@@ -49,8 +49,11 @@ def _assets(job: Job, config: RunnerConfig) -> Iterator[tuple[Object, Object]]:
 
 
 def _caches(job: Job, target: Target | None, settings: Settings) -> Iterator[tuple[Object, Object]]:
-    """Kernels compiled for one image, architecture or set of switches are never offered to another."""
-    owner = (job.scenario, job.environment.image, target and target.offer.resource.arch, job.setup.env)
+    hardware = None
+    if target and job.setup.hardware:
+        resource = target.offer.resource
+        hardware = (resource.name, resource.model, resource.arch, job.setup.hardware.count)
+    owner = cache_key(job, job.environment.image, hardware)
     for path in cache_paths(job, settings):
         yield _claim(settings.cache_claim), {"mountPath": path, "subPath": digest(owner, path)}
 

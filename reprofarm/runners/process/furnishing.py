@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -11,6 +11,7 @@ from reprofarm.agent import WORKDIR
 from reprofarm.files import cache_folder, digest
 from reprofarm.hardware.access import Access
 from reprofarm.hardware.devices import Device, Machine
+from reprofarm.runners.caches import cache_key, kinds_of
 from reprofarm.runners.docker_settings import MAX_PROCESSES, MAX_PROCESSES_PER_DEVICE
 from reprofarm.runners.permissions import granted_assets, models_to_fetch
 from reprofarm.runners.process.sandbox import HOME, Scratch, View
@@ -46,9 +47,11 @@ def _with_toolkits(view: View) -> View:
     return replace(view, path=(*view.path, *filter(os.path.isdir, _TOOLKIT_PROGRAMS)), env=libraries | view.env)
 
 
-def open_caches(job: Job, devices: Sequence[Device], environment: object) -> dict[str, Path]:
-    """Path inside -> folder. Kernels compiled for one environment, architecture or set of switches stay its own."""
-    owner = (job.scenario, environment, sorted({str(device.arch) for device in devices}), job.setup.env)
+def open_caches(
+    job: Job, devices: Sequence[Device], drivers: Mapping[str, str], environment: object
+) -> dict[str, Path]:
+    """Path inside -> folder."""
+    owner = cache_key(job, environment, kinds_of(devices, drivers))
     home = job.setup.env.get("HOME") or HOME
     paths = [home + path[1:] if path.startswith("~") else posixpath.join(WORKDIR, path) for path in job.setup.caches]
     return {path: cache_folder(f"process/caches/{digest(owner, path)}") for path in map(posixpath.normpath, paths)}

@@ -123,7 +123,7 @@ class ProcessRunner:
     ) -> Evidence:
         interpreter, token = self.builder.interpreter(job.environment), os.urandom(16).hex()
         owner = (interpreter.executable, job.environment.packages) if interpreter.is_existing else job.environment.image
-        caches = open_caches(job, devices, owner)
+        caches = open_caches(job, devices, self.machine.drivers, owner)
         view = run_view(interpreter.view(), job, self.config, access, caches)
         if not self.sandbox.is_confined:
             view = replace(view, env=view.env | device_filters(self.machine, devices))

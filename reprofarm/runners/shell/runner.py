@@ -7,6 +7,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
 
+from msgspec.structs import replace
+
 from reprofarm.engine.client import engine_faults
 from reprofarm.engine.container import Container
 from reprofarm.errors import FarmFault
@@ -39,7 +41,9 @@ class ShellRunner(DockerRunner):
             ExitStack() as cleanup,
         ):
             access = self._premises.access(host, machine, devices)
-            kept = _KeptContainer(engine, self.config, machine.root, self._progress, may_lock_memory=True)
+            kept = _KeptContainer(
+                engine, self.config, machine.root, self._progress, drivers=machine.drivers, may_lock_memory=True
+            )
             container = kept.open(job, devices, access, cleanup, on_terminal=is_terminal(output))
             self._may_lock_memory = kept.may_lock_memory
             greet(devices, self._warnings(job, devices, access))
@@ -50,7 +54,9 @@ class _KeptContainer(ContainerRun):
     def open(
         self, job: Job, devices: Sequence[Device], access: Access, cleanup: ExitStack, *, on_terminal: bool
     ) -> Container:
-        container = self._start(job, devices, access, open_caches(self._engine, job, devices), cleanup)
+        # Anything may be typed in a shell, so no run is given what a shell has left in a cache.
+        caches = open_caches(self._engine, replace(job, origin=f"shell {job.origin}"), devices, self._drivers)
+        container = self._start(job, devices, access, caches, cleanup)
         container.send(_for_the_keeper(job, access, on_terminal))
         if job.setup.network_mode == "isolated":
             self._add_isolated_interface(job, container)

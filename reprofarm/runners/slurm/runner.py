@@ -128,7 +128,9 @@ class SlurmRunner:
         )
         # Under a name of its own, so that it never takes a Docker runner's container for one that was left behind.
         owner = f"slurm:{machine.root}"
-        run = ContainerRun(allocation.engine, self.config, owner, self._progress, may_lock_memory=may_lock)
+        run = ContainerRun(
+            allocation.engine, self.config, owner, self._progress, drivers=machine.drivers, may_lock_memory=may_lock
+        )
         with watching_kernel(machine, devices, premises.host) as kernel_lines:
             evidence = replace(run.run(job, devices, access, folder, cancelled), kernel_lines=kernel_lines())
         warnings = driver_warnings(machine, job.setup.hardware, devices, release_of(job.environment.toolkit))

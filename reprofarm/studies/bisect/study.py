@@ -12,7 +12,7 @@ from reprofarm.errors import BadInput, Blocked, FarmFault
 from reprofarm.scenario.pins import canonical_name, parse_pin, pin_name
 from reprofarm.scenario.schema import Scenario
 from reprofarm.scenario.wording import quoted
-from reprofarm.store.bisections import Bisections, Searched
+from reprofarm.store.bisections import Searched
 from reprofarm.studies.bisect.axis import Axis, Ends, date_axis, image_axis, parse_dates, read_image_list
 from reprofarm.studies.bisect.keeping import keep
 from reprofarm.studies.bisect.outcome import Bisection, boundary_of, joined_reasons
@@ -59,7 +59,7 @@ def bisect(farm: Farm, name: str, question: Question, options: Options | None = 
                 )
     skipped = tuple(label for label in (axis.labels if axis else ()) if laboratory.count(label).is_skipped)
     answer = replace(answer, steps=laboratory.steps(), skipped=skipped)
-    return keep(answer, _searched(question), axis.labels if axis else (), Bisections(farm.results.root))
+    return keep(answer, _searched(question), axis.labels if axis else (), farm.results)
 
 
 def _searched(question: Question) -> Searched:

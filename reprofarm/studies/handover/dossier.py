@@ -9,6 +9,7 @@ from reprofarm.scenario.changes import apply_change
 from reprofarm.scenario.choice import setups_with_fix
 from reprofarm.scenario.schema import Change, Scenario, Setup
 from reprofarm.store.bisections import Bisections, StoredBisection
+from reprofarm.store.present import Present
 from reprofarm.store.result import Result
 from reprofarm.studies.farm import Farm
 from reprofarm.studies.handover.history import History, Runs
@@ -42,7 +43,8 @@ class Dossier(Value, frozen=True, kw_only=True):
 
 def gather(farm: Farm, name: str, *, setup: str | None = None, fix: str | None = None) -> Dossier:
     scenario = farm.workspace.scenario(name)
-    history = History(farm.results, scenario)
+    present = Present(farm.workspace, farm.pool)
+    history = History(farm.results, scenario, present)
     chosen = _choose(farm, setups_with_fix(scenario, setup, fix), history)
     if chosen.missing:
         raise Blocked(f"the scenario lacks {'; '.join(chosen.missing)}. Fill that in, and take it off `missing`")
@@ -50,6 +52,7 @@ def gather(farm: Farm, name: str, *, setup: str | None = None, fix: str | None =
     built = apply_change(chosen, change) if change else chosen
     lock = find_lock(farm, scenario, chosen, change, history)
     runs = history.of(chosen, None if change else lock)
+    bisections = Bisections(farm.results.root).of(scenario.name)
     return Dossier(
         scenario=scenario,
         setup=chosen,
@@ -62,7 +65,7 @@ def gather(farm: Farm, name: str, *, setup: str | None = None, fix: str | None =
         log=_excerpt(farm, runs.telling) if runs.telling else "",
         reported=history.of(scenario.setups[0]),
         fixes=tuple(TriedFix(key, each, history.of(apply_change(chosen, each))) for key, each in chosen.fixes.items()),
-        bisections=_boundaries(Bisections(farm.results.root).of(scenario.name), chosen),
+        bisections=_boundaries([each for each in bisections if _is_current(each, scenario, present)], chosen),
     )
 
 
@@ -82,6 +85,10 @@ def _excerpt(farm: Farm, result: Result) -> str:
     lines = path.read_bytes().decode(errors="replace").rstrip().split("\n") if path else []
     line = result.failure_line or len(lines)
     return "\n".join(lines[max(0, line - 1 - LINES_BEFORE) : line + LINES_AFTER])
+
+
+def _is_current(bisection: StoredBisection, scenario: Scenario, present: Present) -> bool:
+    return not present.changes_of_answer(scenario, bisection.setup, bisection.inputs)
 
 
 def _boundaries(bisections: list[StoredBisection], setup: Setup) -> tuple[StoredBisection, ...]:

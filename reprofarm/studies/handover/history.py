@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
 from msgspec.structs import replace
 
 from reprofarm.environment.lock import Lock
 from reprofarm.errors import BadInput
-from reprofarm.scenario.folder import own_entries
 from reprofarm.scenario.schema import Scenario, Setup
+from reprofarm.store.present import Present, copied_files_digest
 from reprofarm.store.result import Result
-from reprofarm.store.results import MAX_COPIED_BYTES, Results
+from reprofarm.store.results import Results
 from reprofarm.value import Value
 
 MOST_RUNS_READ = 2000
@@ -33,24 +32,27 @@ class Runs(Value, frozen=True):
 
 
 class History:
-    def __init__(self, results: Results, scenario: Scenario) -> None:
-        self._store, self._files = results, _small_files(scenario.folder)
+    def __init__(self, results: Results, scenario: Scenario, present: Present) -> None:
+        self._store = results
+        self._scenario = scenario
+        self._present = present
         self._results = list(_answers(results, scenario.name))
 
     def of(self, setup: Setup, lock: Lock | None = None) -> Runs:
-        """Those with the same settings, files and packages. Runs on real devices are never mixed with stand-ins."""
+        """Those with the same settings and inputs. Runs on real devices are never mixed with stand-ins."""
         same = [
             result
             for result in self._results
-            if _settings(result.as_run) == _settings(setup) and _has_packages(result, lock) and self._has_files(result)
+            if _settings(result.as_run) == _settings(setup) and _has_packages(result, lock) and self._is_current(result)
         ]
         real = [result for result in same if result.stand_in == setup.stand_in]
         return Runs(tuple(real or [result for result in same if result.stand_in == same[-1].stand_in]))
 
-    def _has_files(self, result: Result) -> bool:
-        with suppress(OSError, BadInput):
-            return _small_files(self._store.root / result.id / "scenario") == self._files
-        return False
+    def _is_current(self, result: Result) -> bool:
+        if result.inputs:
+            return not self._present.changes_of_run(self._scenario, result.setup, result.inputs)
+        copied = copied_files_digest(self._store.root / result.id / "scenario")
+        return self._present.has_copied_files(self._scenario, copied, result.started)
 
 
 def _answers(results: Results, scenario: str) -> Iterator[Result]:
@@ -71,13 +73,3 @@ def _has_packages(result: Result, lock: Lock | None) -> bool:
         return False
     installed = result.environment.packages
     return lock is None or all(installed.get(name) == package.version for name, package in lock.to_install.items())
-
-
-def _small_files(folder: Path) -> dict[Path, bytes]:
-    """Those that a result keeps a copy of."""
-    paths = {entry: folder / entry for entry in own_entries(folder)}
-    plain = {entry: path for entry, path in paths.items() if path.is_file() and not path.is_symlink()}
-    try:
-        return {entry: path.read_bytes() for entry, path in plain.items() if path.stat().st_size <= MAX_COPIED_BYTES}
-    except OSError as error:
-        raise BadInput(f"cannot be read: {error.strerror}", file=Path(error.filename)) from None

@@ -91,7 +91,7 @@ def _of_run(farm: Farm, result: Result, runner: str | None) -> Visit:
             farm.progress.note("The engine does not have the run's image, so it is built again from the run's lock.")
             environment = chosen.prepare(scenario, setup, None)
         models = chosen.fetch_models(scenario, setup, None)
-        job = Job(result.scenario, setup, environment, folder_archive(scenario.folder), models)
+        job = Job(result.scenario, setup, environment, folder_archive(scenario.folder), models, origin=result.id)
     return Visit(job, chosen, result.change, result.id)
 
 

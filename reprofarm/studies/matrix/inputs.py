@@ -1,4 +1,4 @@
-"""A digest of all that decides a cell's verdict, worked out without building anything."""
+"""Two digests of what decides a cell's verdict: what is known without building, and what only a build tells."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,8 +14,10 @@ from reprofarm.files import digest
 from reprofarm.runners.docker import DockerRunner
 from reprofarm.runners.protocol import Runner
 from reprofarm.scenario.folder import folder_digest, own_files_digest
+from reprofarm.store.inputs import RunInputs
 from reprofarm.studies.farm import Farm
 from reprofarm.studies.matrix.plan import Planned
+from reprofarm.studies.trial import Trial
 
 
 class Inputs:
@@ -24,13 +26,16 @@ class Inputs:
         self._files, self._base = cache(own_files_digest), cache(self._describe_base)
         self._pulled: dict[str, list[str]] = {}
 
-    def of(self, planned: Planned) -> str:
-        """The first build writes the lock, so ask after it. The driver is in the cell's key."""
+    def of(self, planned: Planned, trial: Trial | None = None) -> str:
+        """The first build writes the lock, so ask after it. The driver is in the cell's key.
+
+        With a trial, the files are those that it runs, and not those in the folder now.
+        """
         setup, lock = planned.as_run, lock_path(planned.scenario, planned.setup)
         configs = [self._runners[place.runner].config for place in planned.target.places]
         base, reference = self._base(setup.image)
         return digest(
-            self._files(planned.scenario.folder),
+            trial.files.digest if trial else self._files(planned.scenario.folder),
             replace(setup, fixes={}),
             planned.expected,
             lock.read_bytes() if lock.is_file() else None,
@@ -54,3 +59,10 @@ class Inputs:
                         found |= {image["Id"]} if (image := runner.engine.image(reference)) else set()
             self._pulled[reference] = sorted(found)
         return self._pulled[reference]
+
+
+def digest_of_build(trial: Trial, inputs: RunInputs) -> str:
+    """Returns a digest of the packages, models and assets that the trial got, and of its runner's settings."""
+    environment = trial.environment
+    settings = replace(trial.runner.config, slots=None, assets={})
+    return digest(environment.lock.packages, environment.packages, trial.revisions, inputs.assets, settings)

@@ -43,7 +43,8 @@ class Session:
         self.planner = Planner(list(runners.values()), machines, self._silent, self.earlier.values())
         work = Work(farm, runners, self.earlier, budget, self._must_stop)
         room = Room(machines, {name: each.config.slots for name, each in runners.items()}, jobs)
-        self.inputs, self._scheduler = work.inputs, Scheduler(farm, work, room, watcher or Watcher(), self._must_stop)
+        self.work = work
+        self._scheduler = Scheduler(farm, work, room, watcher or Watcher(), self._must_stop)
 
     @property
     def set_aside(self) -> dict[str, str]:

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Literal
 
 from msgspec.structs import replace
@@ -21,10 +22,12 @@ from reprofarm.studies.matrix.plan import Planned, variants
 from reprofarm.studies.matrix.scheduler import Watcher
 from reprofarm.studies.matrix.session import Session
 from reprofarm.studies.repro import MAX_REPEAT
+from reprofarm.studies.side_by_side import side_by_side
 from reprofarm.value import Value
 from reprofarm.verdict.sequential import DEFAULT_BUDGET
 
 MatrixVerdict = Literal["as-expected", "unexpected", "unproven"]
+_CHECKS_AT_ONCE = 4  # as many as the scheduler builds at once
 _NEVER = datetime.min.replace(tzinfo=UTC)
 
 
@@ -64,7 +67,7 @@ def matrix(
     planned = [cell for variant in wanted for cell in session.planner.cells(variant)]
     selection = digest(sorted(select), sorted(tags), sorted(stacks), runner)
     resumed = _unfinished(farm, session, selection) if resume else None
-    cells = _reusable(session, planned, resumed, changed)
+    cells = _reusable(farm, session, planned, resumed, changed)
     rest = _in_order([each for each in planned if each.key not in cells], session.earlier if seconds else {})
     watcher.planned(len(rest))
     with (
@@ -132,18 +135,24 @@ def _unfinished(farm: Farm, session: Session, selection: str) -> Matrix | None:
     return None
 
 
-def _reusable(session: Session, planned: Sequence[Planned], resumed: Matrix | None, changed: bool) -> dict[str, Cell]:
+def _reusable(
+    farm: Farm, session: Session, planned: Sequence[Planned], resumed: Matrix | None, changed: bool
+) -> dict[str, Cell]:
     known = {}
     if changed:
         settled = (cell for cell in session.earlier.values() if cell.outcome != "unsettled")
         known = {cell.key: replace(cell, previous=cell.verdict, changed=False) for cell in settled}
-    known |= {cell.key: cell for cell in (resumed.cells if resumed else ()) if cell.has_verdict}
-    reusable = {}
-    for each in planned:
-        with suppress(BadInput):  # its run will report it
-            if each.key in known and each.obstacle is None and known[each.key].inputs == session.inputs.of(each):
-                reusable[each.key] = replace(known[each.key], reused=True)
-    return reusable
+    done = {cell.key: cell for cell in (resumed.cells if resumed else ()) if cell.has_verdict}
+    known |= done
+    holding = set()
+
+    def check(each: Planned) -> None:
+        if session.work.still_holds(each, known[each.key], is_of_this_matrix=each.key in done):
+            holding.add(each.key)
+
+    candidates = [each for each in planned if each.key in known and each.obstacle is None]
+    side_by_side([partial(check, each) for each in candidates], _CHECKS_AT_ONCE, farm.cancelled)
+    return {each.key: replace(known[each.key], reused=True) for each in candidates if each.key in holding}
 
 
 def _in_order(planned: list[Planned], by_age: Mapping[str, Cell]) -> list[Planned]:
@@ -151,7 +160,7 @@ def _in_order(planned: list[Planned], by_age: Mapping[str, Cell]) -> list[Planne
 
     def rank(each: Planned) -> tuple[datetime, int]:
         request = each.target.request
-        return by_age[each.key].ended if each.key in by_age else _NEVER, -request.count if request else 0
+        return by_age[each.key].sort_time if each.key in by_age else _NEVER, -request.count if request else 0
 
     return sorted(planned, key=rank)
 

@@ -1,6 +1,7 @@
 """What a thread does for one cell: build its image, or run it. It touches nothing that the scheduler keeps."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -11,8 +12,9 @@ from reprofarm.store.matrices import Cell, Outcome
 from reprofarm.store.result import Result
 from reprofarm.studies.farm import Farm
 from reprofarm.studies.matrix.confirmation import Confirmation, Finding
-from reprofarm.studies.matrix.inputs import Inputs
+from reprofarm.studies.matrix.inputs import Inputs, digest_of_build
 from reprofarm.studies.matrix.plan import Place, Planned
+from reprofarm.studies.reuse import lasts
 from reprofarm.studies.summary import summarize
 from reprofarm.studies.tally import Tally
 from reprofarm.studies.trial import Trial, record_unrun
@@ -50,16 +52,51 @@ class Work:
         if isinstance(trial, Setback):
             return trial
         trial.narrow(planned.target.request, nodes)
-        confirmation = Confirmation(planned, self.earlier.get(planned.key), self._budget, self._must_stop)
         try:
-            inputs = self.inputs.of(planned)
+            inputs = self.inputs.of(planned, trial)
+            run_inputs = trial.inputs()
+            built_now = digest_of_build(trial, run_inputs)
+            earlier = self._earlier_cell(planned, runner, built_now)
+            confirmation = Confirmation(planned, earlier, self._budget, self._must_stop)
             finding = confirmation.run(trial, inputs)
         except (BadInput, FarmFault) as problem:
             return self._unbuilt(planned, runner, problem)
         last = finding.tally.results[-1]
         if not finding.tally.runs or (finding.tally.is_hopeless and not finding.is_settled):
             return Setback(self._without_verdict(planned, last), Place(runner, last.node), last.verdict == "error")
-        return self._with_verdict(planned, confirmation, finding, inputs)
+        cell = self._with_verdict(planned, confirmation, finding, inputs)
+        return replace(cell, build_digest=built_now, run_inputs=run_inputs)
+
+    def still_holds(self, planned: Planned, cell: Cell, *, is_of_this_matrix: bool) -> bool:
+        """Says whether the cell would get today all that it got for its stored verdict.
+
+        A range, a URL, a branch or a parent image may have moved, so the cell is built, on the runner that it had.
+        With its image at hand, that takes a moment. A problem is left for the cell's run to report.
+        """
+        summary = cell.summary
+        if summary is None or summary.runner not in {place.runner for place in planned.target.places}:
+            return False
+        with suppress(BadInput, Blocked, FarmFault):
+            if cell.inputs != self.inputs.of(planned):
+                return False
+            runner = self._runners[str(summary.runner)]
+            trial = Trial(self._farm, planned.scenario, planned.setup, planned.change, runner)
+            inputs = trial.inputs()
+            if summary.image != trial.environment.image:
+                return False
+            if not (is_of_this_matrix or lasts(planned.as_run, inputs.assets)):
+                return False
+            if not cell.build_digest:  # stored by an earlier version, which did not record its assets
+                return not planned.as_run.assets
+            return cell.build_digest == digest_of_build(trial, inputs)
+        return False
+
+    def _earlier_cell(self, planned: Planned, runner: str, built: str) -> Cell | None:
+        """Returns the cell's last verdict. If it was built otherwise then, its inputs no longer match any."""
+        earlier = self.earlier.get(planned.key)
+        if earlier and earlier.summary and earlier.summary.runner == runner and earlier.build_digest not in ("", built):
+            return replace(earlier, inputs="")
+        return earlier
 
     def _unbuilt(self, planned: Planned, runner: str, problem: BadInput | Blocked | FarmFault) -> Setback:
         if isinstance(problem, BadInput):

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from reprofarm.scenario.changes import apply_change
 from reprofarm.scenario.schema import Setup
-from reprofarm.store.run_index import Run, definition_of, describe_discreetly
+from reprofarm.store.inputs import definition_of
+from reprofarm.store.run_index import Run, describe_discreetly
 from reprofarm.value import Value
 from reprofarm.verdict.rates import Rate, rate_of
 from reprofarm.views.site.contents import Dossier

@@ -1,0 +1,96 @@
+"""A kernel cache is never offered to a run that could not have filled it."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+from msgspec.structs import replace
+
+from reprofarm import Farm, Workspace, repro
+from reprofarm.environment.assets.mounts import FetchedAsset
+from reprofarm.environment.builder import Environment
+from reprofarm.environment.lock import Lock
+from reprofarm.hardware.devices import Device
+from reprofarm.runners.caches import cache_key, kinds_of
+from reprofarm.runners.kubernetes.volumes import volumes_for
+from reprofarm.runners.process.furnishing import open_caches
+from reprofarm.runners.protocol import Job
+from reprofarm.scenario.engines.kubernetes import Settings
+from reprofarm.scenario.pool import RunnerConfig
+from reprofarm.scenario.schema import Bug, Change, Expect, Hardware, Probe, Setup
+from tests.desk import ROOT, log_of
+
+SETUP = Setup("reported", "python-3.11", "serve", Expect(Bug(exit=1)), caches=("/jit",))
+JOB = Job("a", SETUP, Environment("sha256:1", "", "python", "3.11.0", {}, Lock()), b"")
+CARD = Device("amd", "MI300X", "gfx942", None, "/dev/dri/renderD128", None)
+
+
+def with_setup(**fields):
+    return replace(JOB, setup=replace(SETUP, **fields))
+
+
+def of_docker(job):
+    return cache_key(job, job.environment.image, [])
+
+
+def of_process(job):
+    return open_caches(job, [], {}, job.environment.image)["/jit"]
+
+
+def of_kubernetes(job):
+    _, mounts = volumes_for(job, None, RunnerConfig("k", "kubernetes"), Settings(cache_claim="caches"))
+    return mounts[-1]["subPath"]
+
+
+@pytest.mark.parametrize("key_of", [of_docker, of_process, of_kubernetes])
+def test_each_input_has_a_cache_of_its_own_and_what_only_judges_has_none(key_of):
+    others = [
+        with_setup(launch="serve --eager"),
+        with_setup(env={"A": "1"}),
+        with_setup(probes=(Probe(chat="Hello"),)),
+        with_setup(assets={"/model": "pool:other"}),
+        replace(JOB, models={"hf:a/b": FetchedAsset("/models", "0" * 40)}),
+        replace(JOB, models={"hf:a/b": FetchedAsset("/models", "1" * 40)}),
+        replace(JOB, environment=replace(JOB.environment, image="sha256:2")),
+        replace(JOB, origin="another workspace"),
+    ]
+    assert len({key_of(job) for job in (JOB, *others)}) == len(others) + 1
+    same = with_setup(expect=Expect(Bug(exit=2)), timeout=5, fixes={"new": Change()}, hardware=Hardware())
+    assert key_of(same) == key_of(JOB)
+
+
+def test_cards_of_one_kind_share_a_cache_under_one_driver():
+    kinds = kinds_of([CARD], {"amd": "6.3"})
+    assert kinds_of([replace(CARD, render="/dev/dri/renderD129")], {"amd": "6.3", "nvidia": "550"}) == kinds
+    assert kinds_of([CARD], {"amd": "6.4"}) != kinds
+    assert kinds_of([CARD, CARD], {"amd": "6.3"}) != kinds
+    assert kinds_of([replace(CARD, model="MI308X")], {"amd": "6.3"}) != kinds
+
+
+@pytest.mark.docker
+def test_a_repeat_is_warm_but_not_after_an_edit_a_new_asset_or_in_another_workspace(desk, tmp_path):
+    weights = desk.write("model/weights", "1")
+    desk.pool(runners={"local": {"assets": {"model": str(weights.parent)}}})
+    desk.scenario(launch="touch /jit/kernel", caches=["/jit"], assets={"/model": "pool:model"})
+    assert [desk.repro().caches, desk.repro().caches] == ["cold", "warm"]
+
+    copy = shutil.copytree(desk.root, tmp_path / "copy")
+    assert repro(Farm(Workspace(copy)), desk.name).caches == "cold"
+    weights.write_text("22")
+    assert desk.repro().caches == "cold"
+    desk.write(f"scenarios/{desk.name}/kernel.hip", "")
+    assert desk.repro().caches == "cold"
+
+
+@pytest.mark.docker
+@pytest.mark.slow
+def test_what_a_shell_leaves_in_a_cache_reaches_no_run(desk):
+    desk.scenario(launch="ls /jit", caches=["/jit"])
+    command = [sys.executable, ROOT / "tasks.py", "shell", desk.name]
+    said = [
+        subprocess.run(command, input="ls /jit; touch /jit/by-hand\n", capture_output=True, text=True, check=True)
+        for _ in range(2)
+    ]
+    assert ["by-hand" in each.stdout for each in said] == [False, True]
+    assert log_of(desk.repro()) == ""

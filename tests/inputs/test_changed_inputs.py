@@ -1,0 +1,161 @@
+"""No stored answer is reused or exported once one of its inputs has changed."""
+
+import os
+import shutil
+
+import pytest
+
+from reprofarm import matrix
+from reprofarm.environment.lock import Lock, write_lock
+from reprofarm.errors import FarmFault
+from reprofarm.hardware.host import THIS_HOST
+from reprofarm.runners.asset_stamps import asset_stamps
+from reprofarm.scenario.folder import own_entries, own_files_digest, read_files
+from reprofarm.scenario.pool import RunnerConfig
+from reprofarm.scenario.schema import Change
+from reprofarm.store.results import MAX_COPIED_BYTES
+from reprofarm.studies.handover.dossier import gather
+from reprofarm.studies.laboratory import Laboratory, Options, Variant
+from reprofarm.studies.reuse import lasts
+from reprofarm.studies.site import find_site
+from reprofarm.studies.trial import Trial
+from tests.desk import ROOT
+
+BUG = "int('x')"
+
+
+def trial_of(desk, change=None, files=None):
+    farm = desk.farm()
+    scenario = farm.workspace.scenario(desk.name)
+    return Trial(farm, scenario, scenario.setups[0], change, farm.runners()[0], files)
+
+
+def reused(desk, **options):
+    return [cell.reused for cell in matrix(desk.farm(), changed=True, budget=2, **options).cells]
+
+
+def resumed(desk, change):
+    farm = desk.farm()
+    variant = Variant("the change", change)
+    with Laboratory(find_site(farm, farm.workspace.scenario(desk.name), None, None), Options()) as laboratory:
+        laboratory.observe([variant])
+        step = laboratory.step(variant)
+    return step.resumed, step.verdict
+
+
+def grant_a_model(desk):
+    weights = desk.write("model/layers/weights", "1")
+    desk.pool(runners={"local": {"assets": {"model": str(desk.root / "model")}}})
+    return weights
+
+
+def test_only_the_farms_own_locks_are_no_inputs(tmp_path):
+    write_lock(tmp_path / "reported.lock", Lock(inputs="1"))
+    write_lock(tmp_path / "renamed-since.lock", Lock(assets={"hf:a/b": "1"}))
+    shutil.copy(ROOT / "tests/environment/samples/format-1.lock", tmp_path / "without-header.lock")
+    (tmp_path / "windows.lock").write_bytes(b"\xef\xbb\xbf" + (tmp_path / "reported.lock").read_bytes())
+    (tmp_path / ".reported.lock.0123abcd").write_text("being written")
+    users = {".deps.lock.json": "{}", "empty.lock": "", "requirements.lock": "lib==1", "uv.lock": "version = 1"}
+    for name, text in users.items():
+        (tmp_path / name).write_text(text)
+    assert list(map(str, own_entries(tmp_path))) == list(users)
+    assert read_files(tmp_path).digest == own_files_digest(tmp_path)
+
+
+def test_a_stamp_changes_with_any_file_of_an_asset_and_not_with_reading(tmp_path):
+    model = tmp_path / "model"
+    (model / "layers").mkdir(parents=True)
+    blob = tmp_path / "blob"
+    blob.write_text("1")
+    (model / "layers/weights").symlink_to(blob)
+    (model / "loop").symlink_to(model)
+    (model / "dangling").symlink_to("nowhere")
+    paths = [str(model), str(blob)]
+    before = THIS_HOST.stamps(paths)
+    blob.read_text()
+    assert THIS_HOST.stamps(paths) == before
+
+    was = blob.stat()
+    while blob.stat().st_ctime_ns == was.st_ctime_ns:  # file times advance in ticks
+        blob.write_text("2")
+    os.utime(blob, ns=(was.st_atime_ns, was.st_mtime_ns))
+    assert not set(THIS_HOST.stamps(paths)) & set(before)
+    assert THIS_HOST.stamps([str(tmp_path / "absent")]) == [None]
+
+
+@pytest.mark.parametrize("engine", ["kubernetes", "slurm"])
+def test_no_answer_lasts_on_an_asset_that_cannot_be_looked_at(desk, engine):
+    setup = desk.farm().workspace.scenario(desk.scenario(assets={"/model": "pool:model"})).setups[0]
+    config = RunnerConfig("far", engine, assets={"model": str(desk.root / "only on the nodes")})
+    assert not lasts(setup, asset_stamps(setup, config))
+
+
+@pytest.mark.docker
+def test_a_cell_is_run_again_after_a_users_lock_an_asset_or_the_pool_changes(desk):
+    weights = grant_a_model(desk)
+    desk.scenario(BUG, assets={"/model": "pool:model"}, files={"poetry.lock": "1"})
+    assert [reused(desk), reused(desk)] == [[False], [True]]
+    (desk.folder / "poetry.lock").write_text("2")
+    assert reused(desk) == [False]
+    weights.write_text("22")
+    assert reused(desk) == [False]
+    desk.pool(runners={"local": {"assets": {"model": str(desk.root / "model")}, "grants": ["ptrace"]}})
+    assert [reused(desk), reused(desk)] == [[False], [True]]
+
+
+@pytest.mark.docker
+def test_a_search_does_not_resume_after_an_asset_changes(desk):
+    weights = grant_a_model(desk)
+    desk.scenario("int(open('/model/layers/weights').read())", assets={"/model": "pool:model"})
+    change = Change(env={"A": "1"})
+    assert [resumed(desk, change), resumed(desk, change)] == [(0, "clean"), (1, "clean")]
+    weights.write_text("not a number")
+    assert resumed(desk, change) == (0, "reproduced")
+
+
+@pytest.mark.docker
+def test_a_result_keeps_the_files_that_it_ran_and_is_no_evidence_for_others(desk):
+    large = "x" * (MAX_COPIED_BYTES + 1)
+    desk.scenario(BUG, files={"large.bin": large})
+    trial = trial_of(desk)
+    (desk.folder / "main.py").write_text("print('healthy')")
+    result = trial.run()
+    assert result.verdict == "reproduced"
+    assert (desk.root / "results" / result.id / "scenario/main.py").read_text() == BUG
+    assert trial.unchanged().run().verdict == "reproduced"
+    assert gather(desk.farm(), desk.name).runs.results == ()
+
+    (desk.folder / "main.py").write_text(BUG)
+    assert len(gather(desk.farm(), desk.name).runs.results) == 2
+    (desk.folder / "large.bin").write_text(large.upper())
+    assert gather(desk.farm(), desk.name).runs.results == ()
+
+
+@pytest.mark.docker
+@pytest.mark.slow
+def test_build_steps_and_runs_get_the_same_files(desk, monkeypatch):
+    desk.scenario(launch="cmp requirements.lock /built", build=["cp *.lock /built"], files={"requirements.lock": "1"})
+    runner_class = type(desk.farm().runners()[0])
+    prepare = runner_class.prepare
+
+    def edit_after_building(*arguments):
+        environment = prepare(*arguments)
+        (desk.folder / "requirements.lock").write_text("2")
+        return environment
+
+    monkeypatch.setattr(runner_class, "prepare", edit_after_building)
+    trial = trial_of(desk)
+    assert trial.run().verdict == "clean"
+    (desk.folder / "requirements.lock").write_text("3")
+    with pytest.raises(FarmFault, match="were edited meanwhile"):
+        trial_of(desk, Change(env={"A": "1"}), trial.files)
+
+
+@pytest.mark.docker
+@pytest.mark.slow
+def test_a_cell_is_run_again_when_the_parent_of_its_image_changes(desk):
+    parent = desk.image("parent", "FROM python-3.11\nCOPY salt /salt\nENV VERSION=1")
+    desk.scenario(BUG, image=desk.image("child", f"FROM {parent}\nENV CHILD=1"))
+    assert [reused(desk), reused(desk)] == [[False], [True]]
+    desk.image("parent", "FROM python-3.11\nCOPY salt /salt\nENV VERSION=2")
+    assert reused(desk) == [False]
