@@ -1,5 +1,6 @@
 """Says what has changed in the workspace since a run, and so whether an answer that rests on it is outdated."""
 
+import math
 from datetime import datetime
 from functools import cache
 from pathlib import Path
@@ -14,6 +15,8 @@ from reprofarm.scenario.schema import Change, Scenario, Setup
 from reprofarm.scenario.workspace import Workspace
 from reprofarm.store.inputs import RunInputs, change_digest, definition_of, lock_digest, recipe_digest
 from reprofarm.store.results import MAX_COPIED_BYTES
+
+FILES = "the scenario's files"
 
 
 class Present:
@@ -32,7 +35,7 @@ class Present:
         """Returns a phrase for each input that has changed, apart from the setup and the change themselves."""
         changes = []
         if inputs.files != self._files(scenario.folder):
-            changes.append("the scenario's files")
+            changes.append(FILES)
         lock = self._lock(scenario, setup_name)
         if inputs.lock and lock and inputs.lock != lock:
             changes.append("the lock")
@@ -98,9 +101,12 @@ def _is_copied(path: Path) -> bool:
 
 
 def _last_edit_of_uncopied(folder: Path) -> float:
-    paths = [folder / entry for entry in own_entries(folder)]
-    uncopied = [path for path in paths if path.is_symlink() or (path.is_file() and not _is_copied(path))]
-    return max((path.lstat().st_mtime for path in uncopied), default=0)
+    try:
+        paths = [folder / entry for entry in own_entries(folder)]
+        uncopied = [path for path in paths if path.is_symlink() or (path.is_file() and not _is_copied(path))]
+        return max((path.lstat().st_mtime for path in uncopied), default=0)
+    except (OSError, BadInput):
+        return math.inf
 
 
 def _files_digest(folder: Path) -> str | None:

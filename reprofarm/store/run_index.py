@@ -17,13 +17,15 @@ from reprofarm.files import digest, write_atomically
 from reprofarm.intake.privacy import without_private_data
 from reprofarm.scenario.changes import describe_change
 from reprofarm.scenario.schema import Change
+from reprofarm.store.inputs import RunInputs
+from reprofarm.store.present import copied_files_digest
 from reprofarm.store.result import Result
 from reprofarm.store.results import RESULT_NAME, Results
 from reprofarm.value import Value
 from reprofarm.verdict.outcome import Verdict
 
 INDEX_NAME = ".runs.index"
-_RECIPE = f"3 {VERSION}"
+_RECIPE = f"4 {VERSION}"
 _RUN_ID = re.compile(r"\d{8}T\d{6}\.\d{3}Z-")
 _LONGEST_GIST = 400
 _SHORTEST_SECRET = 8
@@ -41,6 +43,8 @@ class Run(Value, frozen=True, array_like=True, gc=False):
     has_stand_in: bool
     change: str | None
     definition: str  # see `definition_of`
+    inputs: RunInputs | None
+    copied_files: str | None  # a digest of its copy of the scenario, if it did not record its inputs
     gist: str  # its failure, or why it has no verdict
     revisions: tuple[str, ...]  # of the models that it was given
     secrets: tuple[str, ...]  # of its environment, for views to keep out
@@ -142,6 +146,8 @@ def _read(results: Results, run_id: str, stamp: str) -> Run:
         has_stand_in=bool(result.stand_in),
         change=describe_discreetly(result.change) if result.change else None,
         definition=digest(replace(result.as_run, fixes={})),
+        inputs=result.inputs,
+        copied_files=None if result.inputs else copied_files_digest(results.root / run_id / "scenario"),
         gist=gist[:_LONGEST_GIST],
         revisions=tuple(result.revisions.values()),
         secrets=secrets_in(result.as_run.env),

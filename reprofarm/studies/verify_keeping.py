@@ -1,12 +1,14 @@
 """Stores what `verify` found, for the dashboard."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec.structs import asdict
 
-from reprofarm.errors import FarmFault
+from reprofarm.errors import BadInput, FarmFault
+from reprofarm.store.run_index import describe_discreetly
 from reprofarm.store.summary import Summary
 from reprofarm.store.verifications import StoredFix, StoredSide, StoredVerification, Verifications
 from reprofarm.studies.farm import Farm
@@ -32,7 +34,16 @@ def keep_verification(farm: Farm, verification: "Verification", *, has_flags: bo
 
 def _stored_fix(farm: Farm, fix: "FixVerdict", *, is_named: bool) -> StoredFix:
     sides = {"before": _stored_side(farm, fix.before), "after": _stored_side(farm, fix.after)}
-    return msgspec.convert(asdict(fix) | sides | {"is_named": is_named}, StoredFix)
+    own = {"is_named": is_named, "change": _describe_change(farm, fix.after)}
+    return msgspec.convert(asdict(fix) | sides | own, StoredFix)
+
+
+def _describe_change(farm: Farm, after: Summary | None) -> str:
+    """The verdict's own description cuts long values, and half a secret would not be recognised as one."""
+    with suppress(BadInput):
+        if after and (change := farm.results.read(after.id).change):
+            return describe_discreetly(change)
+    return ""
 
 
 def _stored_side(farm: Farm, side: Summary | None) -> StoredSide | None:

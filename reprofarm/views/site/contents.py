@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from msgspec.structs import replace
+
 from reprofarm.errors import BadInput
 from reprofarm.scenario.listing import load_each
 from reprofarm.scenario.pool import Pool
@@ -11,10 +13,14 @@ from reprofarm.scenario.schema import Scenario
 from reprofarm.scenario.workspace import Workspace
 from reprofarm.store.bisections import Bisections, StoredBisection, read_bisection
 from reprofarm.store.matrices import Cell, Matrices, Matrix
+from reprofarm.store.present import Present
 from reprofarm.store.results import Results
 from reprofarm.store.run_index import Run, index_runs, secrets_in
+from reprofarm.store.verifications import Verifications
 from reprofarm.text import printable
 from reprofarm.value import Value
+from reprofarm.views.site.outdated import outdated_cells, outdated_runs
+from reprofarm.views.site.verifications import Verified, latest_verified
 
 MAX_BISECTIONS = 20
 
@@ -28,6 +34,11 @@ class Dossier(Value, frozen=True):
     runs: list[Run]  # oldest first
     cells: list[Cell]
     bisections: list[StoredBisection]  # newest first
+    verified: list[Verified] = []  # newest first
+    # What has changed in the workspace since each that is outdated.
+    outdated_runs: dict[str, list[str]] = {}  # by id
+    outdated_cells: dict[str, list[str]] = {}  # by key
+    outdated_bisections: list[list[str]] = []  # for each of `bisections`
 
     @property
     def is_gone(self) -> bool:
@@ -54,7 +65,12 @@ def read_contents(workspace: Workspace) -> Contents:
     with _noting(problems):
         matrices = Matrices(workspace.results)
         last, cells = matrices.last(), list(matrices.standing().values())
-    dossiers = _dossiers(workspace, runs, cells, problems)
+    present = Present(workspace, pool)
+    verifications = Verifications(workspace.results)
+    dossiers = [
+        _compared_with_present(each, present, pool, verifications, problems)
+        for each in _dossiers(workspace, runs, cells, problems)
+    ]
     return Contents(dossiers, runs, last, pool, [*(each.problem for each in dossiers if each.problem), *problems])
 
 
@@ -83,6 +99,24 @@ def _dossiers(workspace: Workspace, runs: list[Run], cells: list[Cell], problems
         )
         for name in dict.fromkeys([*map(printable, names), *sorted(runs_of)])
     ]
+
+
+def _compared_with_present(
+    dossier: Dossier, present: Present, pool: Pool, verifications: Verifications, problems: list[str]
+) -> Dossier:
+    scenario = dossier.scenario
+    if scenario is None:
+        return replace(dossier, outdated_bisections=[[] for _ in dossier.bisections])
+    runs = outdated_runs(scenario, dossier.runs, present)
+    return replace(
+        dossier,
+        verified=latest_verified(verifications, scenario, present, problems),
+        outdated_runs=runs,
+        outdated_cells=outdated_cells(scenario, dossier.cells, runs, present, pool),
+        outdated_bisections=[
+            present.changes_of_answer(scenario, each.setup, each.inputs) for each in dossier.bisections
+        ],
+    )
 
 
 def _still_exists(cell: Cell, scenario: Scenario | None) -> bool:

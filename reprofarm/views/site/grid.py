@@ -37,6 +37,7 @@ class Tile(Value, frozen=True, kw_only=True):
     seen: int = 0
     runs: int = 0
     is_old: bool = False  # not from the last matrix
+    outdated_by: tuple[str, ...] = ()  # what has changed in the workspace since
 
     @property
     def label(self) -> str:
@@ -63,6 +64,7 @@ class Grid(Value, frozen=True):
     counts: dict[str, int]  # by outcome, in the order of OUTCOMES
     changes: list[tuple[Dossier, Tile]]
     tags: list[str]
+    outdated: int  # tiles
 
 
 def grid_of(contents: Contents) -> Grid:
@@ -78,17 +80,21 @@ def grid_of(contents: Contents) -> Grid:
         {outcome: counts[outcome] for outcome in OUTCOMES},
         sorted(changes, key=lambda change: OUTCOMES.index(change[1].outcome)),
         sorted({tag for row in rows if row.dossier.scenario for tag in row.dossier.scenario.tags}),
+        sum(bool(tile.outdated_by) for _, tile in tiles),
     )
 
 
 def tiles_of(dossier: Dossier, in_last: set[str]) -> list[Tile]:
     if not dossier.cells:
         return list(_latest_runs(series_of(dossier), is_old=bool(in_last)))
-    tiles = [_of_cell(cell, is_old=cell.key not in in_last) for cell in dossier.cells]
+    tiles = [
+        _of_cell(cell, dossier.outdated_cells.get(cell.key, []), is_old=cell.key not in in_last)
+        for cell in dossier.cells
+    ]
     return sorted(tiles, key=lambda tile: (tile.setup != REPORTED, tile.setup, tile.fix or "", tile.column))
 
 
-def _of_cell(cell: Cell, is_old: bool) -> Tile:
+def _of_cell(cell: Cell, outdated_by: list[str], is_old: bool) -> Tile:
     return Tile(
         column=Column(cell.hardware, cell.stack or ""),
         setup=cell.setup,
@@ -105,6 +111,7 @@ def _of_cell(cell: Cell, is_old: bool) -> Tile:
         driver=cell.driver,
         seen=cell.summary.seen if cell.summary else 0,
         runs=cell.summary.runs if cell.summary else 0,
+        outdated_by=tuple(outdated_by),
         is_old=is_old,
     )
 

@@ -13,7 +13,7 @@ from reprofarm.views.site.contents import Dossier
 
 
 class Series(Value, frozen=True):
-    """The runs of a setup as it is written today, or of one of its fixes, on one kind of hardware."""
+    """The runs of a setup with the inputs that it has today, or of one of its fixes, on one kind of hardware."""
 
     setup: Setup
     fix: str | None
@@ -44,7 +44,8 @@ def series_of(dossier: Dossier) -> list[Series]:
     """In the file's order. Runs on stand-ins are never counted with runs on the real thing."""
     groups: dict[str, dict[tuple[str, bool], list[Run]]] = defaultdict(lambda: defaultdict(list))
     for run in dossier.runs:
-        groups[run.definition][run.hardware, run.has_stand_in].append(run)
+        if run.id not in dossier.outdated_runs:
+            groups[run.definition][run.hardware, run.has_stand_in].append(run)
     return [
         Series(setup, fix, runs)
         for setup in (dossier.scenario.setups if dossier.scenario else ())
@@ -60,11 +61,12 @@ def _variants(setup: Setup) -> Iterator[tuple[str | None, Setup]]:
 
 
 def evidence_of(dossier: Dossier) -> set[str]:
-    """The ids of the runs that always get a page: what a cell or a bisection rests on, and the last of each kind."""
+    """The ids of the runs that always get a page: what an answer rests on, and the last of each kind."""
     latest = {(run.setup, run.hardware, run.verdict): run.id for run in dossier.runs}
     standing = [series.runs[-1].id for series in series_of(dossier) if series.runs] if not dossier.cells else []
     cells = [cell.summary.id for cell in dossier.cells if cell.summary]
-    return {*latest.values(), *standing, *cells, *runs_of_steps(dossier).values()}
+    verified = [side.id for each in dossier.verified for side in each.sides]
+    return {*latest.values(), *standing, *cells, *verified, *runs_of_steps(dossier).values()}
 
 
 def runs_of_steps(dossier: Dossier) -> dict[tuple[str, ...], str]:

@@ -42,7 +42,11 @@ class Pages:
             yield self._scenario_page(dossier, runs)
         values = {"contents": self._contents, "grid": grid_of(self._contents), "paged": self.paged}
         recent = self._contents.runs[: -_RECENT - 1 : -1]
-        yield _ready(INDEX, self._renderer.render("index.html", INDEX, recent=recent, **values))
+        verified = [each for dossier in self._contents.dossiers for each in dossier.verified]
+        verified.sort(key=lambda each: each.last_run, reverse=True)
+        outdated = {run for dossier in self._contents.dossiers for run in dossier.outdated_runs}
+        values |= {"recent": recent, "verified": verified, "outdated_runs": outdated}
+        yield _ready(INDEX, self._renderer.render("index.html", INDEX, **values))
 
     def _scenario_page(self, dossier: Dossier, paged: list[Run]) -> Page:
         path = page_path(SCENARIOS, dossier.name)
@@ -64,7 +68,7 @@ class Pages:
 
     def _run_page(self, dossier: Dossier, run: Run) -> Page:
         path = page_path(RUNS, run.id)
-        inputs = digest(self._renderer.identity, run, dossier.title)
+        inputs = digest(self._renderer.identity, run, dossier.title, dossier.outdated_runs.get(run.id))
         return Page(path, inputs, partial(self._render_run, path, dossier, run))
 
     def _render_run(self, path: str, dossier: Dossier, run: Run) -> str:

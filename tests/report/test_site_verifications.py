@@ -1,0 +1,124 @@
+"""The verdicts of `verify` on the dashboard, and what the dashboard makes of answers whose inputs have changed."""
+
+import shutil
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from reprofarm import BadInput, matrix, verify
+from reprofarm.store.results import MAX_COPIED_BYTES
+from reprofarm.store.verifications import StoredFix, StoredVerification, Verifications, read_verification
+from reprofarm.views.site.contents import read_contents
+from reprofarm.views.site.history import series_of
+from reprofarm.views.site.verifications import ALWAYS_READ
+
+BUG_UNLESS_MENDED = "import os\nif not os.environ.get('MENDED'): int('x')"
+FIXES = {"mend": {"env": {"MENDED": "1"}}, "useless": {"env": {"OTHER": "1"}}}
+SAMPLE = Path(__file__).parent / "samples" / "format-1-verification.json"
+
+
+def store_verdict(archive, name, verdict, ended=None, **fields):
+    fix = StoredFix(**{"name": name, "change": "", "is_named": True, "verdict": verdict, "reason": ""} | fields)
+    ended = ended or archive.tick()
+    stored = StoredVerification(scenario=archive.desk.name, setup="reported", ended=ended, fixes=(fix,))
+    return Verifications(archive.results.root).add(stored)
+
+
+def dossier_of(archive):
+    (dossier,) = read_contents(archive.workspace).dossiers
+    return dossier
+
+
+def counted_runs(archive):
+    return len(series_of(dossier_of(archive))[0].runs)
+
+
+@pytest.mark.docker
+def test_a_real_verification_is_shown_with_its_runs_until_an_edit_outdates_it(desk, archive, page):
+    desk.scenario(BUG_UNLESS_MENDED, fixes=FIXES)
+    answer = verify(desk.farm(), desk.name)
+    archive.report()
+    for path in ("index.html", f"scenario/{desk.name}.html"):
+        page.goto((archive.out / path).as_uri())
+        for fix in answer.fixes:
+            text = page.text_content(f"#verified [data-verdict={fix.verdict}]")
+            assert fix.name in text and fix.reason in text
+            assert f"{fix.after.seen} of {fix.after.runs} run" in text
+        assert page.locator(".outdated").count() == 0
+    page.locator("#verified [data-verdict=fixed] dd a").last.click()
+    assert page.url.endswith(f"{answer.fixes[0].after.results[-1]}.html")
+
+    desk.scenario(BUG_UNLESS_MENDED, title="Another title", fixes=FIXES | {"useless": {"env": {"OTHER": "2"}}})
+    assert {each.fix.name: each.changes for each in dossier_of(archive).verified} == {
+        "mend": [],
+        "useless": ["the fix"],
+    }
+    desk.scenario("print('healthy')", fixes=FIXES)
+    archive.report()
+    page.goto((archive.out / "index.html").as_uri())
+    assert "the scenario's files" in page.text_content("#verified [data-verdict=fixed][data-outdated]")
+    assert page.text_content("#grid td") == "Not run as it is written now"
+
+
+@pytest.mark.docker
+def test_a_cell_says_which_of_its_inputs_has_changed(desk, archive):
+    weights = desk.write("model/weights", "1")
+    desk.pool(runners={"local": {"assets": {"model": str(weights)}}})
+    desk.scenario("int('x')", assets={"/weights": "pool:model"})
+    (cell,) = matrix(desk.farm()).cells
+    assert (dossier_of(archive).outdated_cells, counted_runs(archive)) == ({}, 1)
+
+    weights.write_text("22")
+    assert (dossier_of(archive).outdated_cells, counted_runs(archive)) == ({cell.key: ["the asset model"]}, 0)
+    archive.report()
+    assert "<title>1 cell is outdated" in archive.text()
+    assert "Changed since this run: the asset model." in archive.text(f"run/{cell.summary.id}.html")
+
+    desk.scenario("int('y')", assets={"/weights": "pool:model"}, env={"A": "1"})
+    desk.write("images/python-3.11/image.yaml", "reference: example/python:3.11")
+    with (desk.folder / "reported.lock").open("a") as lock:
+        lock.write("moved_as_of: later\n")
+    changes = ["the setup", "the scenario's files", "the lock", "the image python-3.11", "the asset model"]
+    assert dossier_of(archive).outdated_cells == {cell.key: changes}
+
+
+def test_the_latest_verdict_of_each_fix_that_is_still_named_is_shown_whole(desk, archive):
+    desk.scenario(fixes=FIXES)
+    store_verdict(archive, "useless", "not-fixed")
+    store_verdict(archive, "deleted", "fixed")
+    for _ in range(ALWAYS_READ):
+        store_verdict(archive, "mend", "fixed", datetime.now(UTC) + timedelta(hours=8))
+    reason, note = "A long reason. " * 100 + "Its end.", "<b>A note</b>"
+    store_verdict(archive, "mend", "unproven", reason=reason, notes=(note,))
+    damaged = store_verdict(archive, "mend", "fixed")
+    damaged.write_text("{")
+
+    shown = [(each.fix.name, each.fix.verdict) for each in dossier_of(archive).verified]
+    assert shown == [("mend", "unproven"), ("useless", "not-fixed")]
+    assert [damaged.name in problem for problem in archive.report().problems] == [True]
+    assert reason in archive.text() and "&lt;b&gt;A note" in archive.text()
+
+
+def test_a_run_without_recorded_inputs_counts_while_its_copy_matches(desk, archive):
+    desk.scenario("int('x')")
+    old = archive.run(desk.name)
+    shutil.copytree(desk.folder, archive.results.root / old.id / "scenario")
+    assert counted_runs(archive) == 1
+    large = desk.write(f"scenarios/{desk.name}/large.bin", "x" * (MAX_COPIED_BYTES + 1))
+    assert counted_runs(archive) == 0
+    large.unlink()
+    assert counted_runs(archive) == 1
+    desk.scenario("print('healthy')")
+    assert counted_runs(archive) == 0
+
+
+def test_a_format_1_verification_opens_and_a_newer_one_asks_for_an_upgrade(tmp_path):
+    stored = read_verification(SAMPLE)
+    assert [(fix.verdict, fix.before.seen, fix.after.seen) for fix in stored.fixes] == [
+        ("fixed", 5, 0),
+        ("not-fixed", 1, 1),
+    ]
+    with pytest.raises(BadInput, match="newer"):
+        read_verification(Verifications(tmp_path).add(replace(stored, format=99)))
