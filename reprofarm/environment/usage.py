@@ -56,6 +56,11 @@ def claimed(tag: str) -> Iterator[bool]:
         yield is_free
 
 
+def note_use(name: str) -> None:
+    """For what needs no hold, such as a volume, which the engine does not remove while a container has it."""
+    _file(name).touch()
+
+
 def last_used(tag: str) -> float:
     return _file(tag).stat().st_mtime if _file(tag).exists() else 0
 

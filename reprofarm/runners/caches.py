@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 from reprofarm.agent import WORKDIR
 from reprofarm.engine.client import LABEL, Engine
 from reprofarm.engine.container import running_container
+from reprofarm.environment.usage import note_use
 from reprofarm.files import digest
 from reprofarm.hardware.devices import Device
 from reprofarm.runners.protocol import Job
@@ -49,6 +50,8 @@ def open_caches(engine: Engine, job: Job, devices: Sequence[Device], drivers: Ma
         {"Type": "volume", "Source": f"{LABEL}-cache-{digest(owner, path)}", "Target": path, "VolumeOptions": options}
         for path in paths
     ]
+    for mount in mounts:
+        note_use(str(mount["Source"]))
     caches = Caches(mounts, all(_exists(engine, str(mount["Source"])) for mount in mounts))
     if not caches.existed and not _is_root(job.environment.user):
         _open_to_the_user(engine, job, caches)

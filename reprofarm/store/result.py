@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Literal
 
 from reprofarm.environment.builder import Environment
+from reprofarm.files import digest
 from reprofarm.hardware.devices import Device
 from reprofarm.scenario.schema import Change, Setup
 from reprofarm.store.inputs import RunInputs
@@ -57,6 +58,18 @@ class Result(Value, frozen=True, kw_only=True):
     environment: Environment | None = None
     evidence: Evidence | None = None
     as_run: Setup  # with the change applied
+
+
+def installed_digest(result: Result) -> str | None:
+    """Returns a digest of the packages and models that a run got, or None if nothing was built for it.
+
+    Two runs of one setup on one runner differ in it once a range, a URL, a branch or an image's tag has moved.
+    """
+    environment = result.environment
+    if environment is None or result.verdict in ("blocked", "error"):
+        return None
+    sources = {name: (each.sha256, each.commit) for name, each in environment.lock.to_install.items()}
+    return digest(environment.python_version, environment.packages, sources, result.revisions)
 
 
 def drift_between(reported: dict[str, str], installed: dict[str, str]) -> Drift:

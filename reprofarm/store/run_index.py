@@ -19,7 +19,7 @@ from reprofarm.scenario.changes import describe_change
 from reprofarm.scenario.schema import Change
 from reprofarm.store.inputs import RunInputs
 from reprofarm.store.present import copied_files_digest
-from reprofarm.store.result import Result
+from reprofarm.store.result import Result, installed_digest
 from reprofarm.store.results import RESULT_NAME, Results
 from reprofarm.value import Value
 from reprofarm.verdict.outcome import Verdict
@@ -45,6 +45,8 @@ class Run(Value, frozen=True, array_like=True, gc=False):
     definition: str  # see `definition_of`
     inputs: RunInputs | None
     copied_files: str | None  # a digest of its copy of the scenario, if it did not record its inputs
+    runner: str | None
+    installed: str | None  # see `installed_digest`
     gist: str  # its failure, or why it has no verdict
     revisions: tuple[str, ...]  # of the models that it was given
     secrets: tuple[str, ...]  # of its environment, for views to keep out
@@ -148,6 +150,8 @@ def _read(results: Results, run_id: str, stamp: str) -> Run:
         definition=digest(replace(result.as_run, fixes={})),
         inputs=result.inputs,
         copied_files=None if result.inputs else copied_files_digest(results.root / run_id / "scenario"),
+        runner=result.runner,
+        installed=installed_digest(result),
         gist=gist[:_LONGEST_GIST],
         revisions=tuple(result.revisions.values()),
         secrets=secrets_in(result.as_run.env),

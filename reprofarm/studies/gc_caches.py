@@ -14,6 +14,7 @@ from reprofarm.engine.client import LABEL, Engine
 from reprofarm.environment.assets.cache import models_folder
 from reprofarm.environment.assets.listing import is_commit
 from reprofarm.environment.stock import Trimmed
+from reprofarm.environment.usage import last_used
 from reprofarm.files import cache_folder
 
 RESTING_SECONDS = 7 * 24 * 3600
@@ -49,7 +50,7 @@ def trim_cache_folders(budget: int, preview: bool) -> Trimmed:
 def trim_cache_volumes(
     engine: Engine, in_scope: Callable[[str], bool], budget: int, preview: bool, last_run: Callable[[str], float]
 ) -> Trimmed:
-    """An engine does not record a volume's use, so `last_run` gives that of its scenario."""
+    """An engine does not record a volume's use. Where no run of this user's has, its scenario's `last_run` counts."""
     listed = engine.api.volumes({"label": f"{LABEL}=cache"})["Volumes"] or ()
     names = {volume["Name"] for volume in listed if in_scope(_scenario_of(volume))}
     # Measuring walks all that the engine holds, so it is not asked for without need.
@@ -59,7 +60,10 @@ def trim_cache_volumes(
 
     def kept(volume: dict[str, Any]) -> _Kept:
         name, usage = volume["Name"], volume["UsageData"]
-        used = time.time() if usage["RefCount"] or not is_over else max(made[name], last_run(_scenario_of(volume)))
+        if usage["RefCount"] or not is_over:
+            used = time.time()
+        else:
+            used = max(made[name], last_used(name) or last_run(_scenario_of(volume)))
         return _Kept(name, max(0, usage["Size"]), used, partial(_remove_volume, engine, name))
 
     return _trim(list(map(kept, volumes)), budget, preview)

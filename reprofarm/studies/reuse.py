@@ -25,7 +25,7 @@ def is_known_unbuilt(result: Result, unchanged: Trial) -> bool:
     change = result.change
     if change is None or result.environment is None or change.image or change.assets:
         return False
-    if result.revisions != unchanged.revisions:
+    if result.revisions != unchanged.revisions or not all(map(_is_exact, change.pins)):
         return False
     had = result.environment.lock.packages
     locked = unchanged.environment.lock.packages
@@ -35,8 +35,7 @@ def is_known_unbuilt(result: Result, unchanged: Trial) -> bool:
     as_of = result.as_run.as_of
     if as_of and as_of < result.started:
         return True
-    exact = {pin_name(pin) for pin in change.pins if _is_exact(pin)}
-    return change.as_of is None and len(exact) == len(change.pins) and moved <= exact
+    return change.as_of is None and moved <= set(map(pin_name, change.pins))
 
 
 def _is_exact(pin: str) -> bool:

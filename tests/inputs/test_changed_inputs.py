@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from reprofarm import matrix
+from reprofarm.environment.builder import Environment
 from reprofarm.environment.lock import Lock, write_lock
 from reprofarm.errors import FarmFault
 from reprofarm.hardware.host import THIS_HOST
@@ -13,13 +14,17 @@ from reprofarm.runners.asset_stamps import asset_stamps
 from reprofarm.scenario.folder import own_entries, own_files_digest, read_files
 from reprofarm.scenario.pool import RunnerConfig
 from reprofarm.scenario.schema import Change
+from reprofarm.store.present import Present
 from reprofarm.store.results import MAX_COPIED_BYTES
 from reprofarm.studies.handover.dossier import gather
+from reprofarm.studies.handover.history import History
 from reprofarm.studies.laboratory import Laboratory, Options, Variant
 from reprofarm.studies.reuse import lasts
 from reprofarm.studies.site import find_site
 from reprofarm.studies.trial import Trial
+from reprofarm.views.site.contents import read_contents
 from tests.desk import ROOT
+from tests.report.archive import Archive
 
 BUG = "int('x')"
 
@@ -159,3 +164,22 @@ def test_a_cell_is_run_again_when_the_parent_of_its_image_changes(desk):
     assert [reused(desk), reused(desk)] == [[False], [True]]
     desk.image("parent", "FROM python-3.11\nCOPY salt /salt\nENV VERSION=2")
     assert reused(desk) == [False]
+
+
+def test_runs_from_before_a_range_moved_are_not_counted_with_later_ones(desk):
+    archive = Archive(desk)
+    desk.scenario(fixes={"upgrade": {"env": {"A": "1"}}})
+
+    def run_with(version, verdict):
+        environment = Environment("sha256:1", "", "python", "3.11.0", {"lib": version}, Lock())
+        result = archive.run(desk.name, verdict, fix="upgrade", environment=environment)
+        shutil.copytree(desk.folder, archive.results.root / result.id / "scenario")
+        return result.id
+
+    earlier, *later = run_with("2.0", "clean"), run_with("3.0", "reproduced"), run_with("3.0", "reproduced")
+    (dossier,) = read_contents(archive.workspace).dossiers
+    assert list(dossier.outdated_runs) == [earlier]
+    farm = desk.farm()
+    scenario = farm.workspace.scenario(desk.name)
+    history = History(farm.results, scenario, Present(farm.workspace, farm.pool))
+    assert [result.id for result in history.of(farm.results.read(earlier).as_run).results] == later

@@ -9,7 +9,7 @@ from reprofarm.environment.lock import Lock
 from reprofarm.errors import BadInput
 from reprofarm.scenario.schema import Scenario, Setup
 from reprofarm.store.present import Present, copied_files_digest
-from reprofarm.store.result import Result
+from reprofarm.store.result import Result, installed_digest
 from reprofarm.store.results import Results
 from reprofarm.value import Value
 
@@ -45,6 +45,9 @@ class History:
             for result in self._results
             if _settings(result.as_run) == _settings(setup) and _has_packages(result, lock) and self._is_current(result)
         ]
+        # A range, a URL or a tag may have moved between runs, so on each runner the latest run's packages count.
+        latest = {result.runner: installed_digest(result) for result in same}
+        same = [result for result in same if installed_digest(result) == latest[result.runner]]
         real = [result for result in same if result.stand_in == setup.stand_in]
         return Runs(tuple(real or [result for result in same if result.stand_in == same[-1].stand_in]))
 

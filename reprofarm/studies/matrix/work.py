@@ -82,7 +82,7 @@ class Work:
             runner = self._runners[str(summary.runner)]
             trial = Trial(self._farm, planned.scenario, planned.setup, planned.change, runner)
             inputs = trial.inputs()
-            if summary.image != trial.environment.image:
+            if summary.image != trial.environment.image or cell.run_inputs not in (None, inputs):
                 return False
             if not (is_of_this_matrix or lasts(planned.as_run, inputs.assets)):
                 return False

@@ -110,7 +110,7 @@ def _compared_with_present(
     runs = outdated_runs(scenario, dossier.runs, present)
     return replace(
         dossier,
-        verified=latest_verified(verifications, scenario, present, problems),
+        verified=latest_verified(verifications, scenario, present, runs, problems),
         outdated_runs=runs,
         outdated_cells=outdated_cells(scenario, dossier.cells, runs, present, pool),
         outdated_bisections=[

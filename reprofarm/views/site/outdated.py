@@ -1,6 +1,6 @@
 """Which of a scenario's stored runs and cells no longer speak for it, and what has changed since each."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from reprofarm.scenario.pool import Pool
 from reprofarm.scenario.schema import Change, Scenario
@@ -8,11 +8,22 @@ from reprofarm.store.matrices import Cell
 from reprofarm.store.present import FILES, Present, has_another_change
 from reprofarm.store.run_index import Run
 
+INSTALLED = "the packages or models that it gets"
 
-def outdated_runs(scenario: Scenario, runs: Iterable[Run], present: Present) -> dict[str, list[str]]:
-    """Returns what has changed, by the id of each outdated run."""
-    changes = {run.id: _changes_of_run(scenario, run, present) for run in runs}
-    return {run_id: changed for run_id, changed in changes.items() if changed}
+
+def outdated_runs(scenario: Scenario, runs: Sequence[Run], present: Present) -> dict[str, list[str]]:
+    """Returns what has changed, by the id of each outdated run. `runs` has the oldest first."""
+    outdated = {}
+    latest_installed: dict[tuple[str, str | None], str] = {}
+    for run in reversed(runs):
+        if changes := _changes_of_run(scenario, run, present):
+            outdated[run.id] = changes
+        elif run.installed:
+            # Only a later run can show that a range or a tag has moved, as the dashboard builds nothing.
+            latest = latest_installed.setdefault((run.definition, run.runner), run.installed)
+            if run.installed != latest:
+                outdated[run.id] = [INSTALLED]
+    return outdated
 
 
 def _changes_of_run(scenario: Scenario, run: Run, present: Present) -> list[str]:
@@ -32,7 +43,7 @@ def outdated_cells(
         changes = present.changes_of_answer(scenario, cell.setup, cell.run_inputs)
         if has_another_change(cell.run_inputs, _change_of(cell, scenario, pool)):
             changes.append("the fix" if cell.fix else "the stack")
-        if cell.run_inputs is None and cell.summary:
+        if cell.summary and not changes:
             changes = runs.get(cell.summary.id, [])
         if changes:
             outdated[cell.key] = changes

@@ -1,5 +1,6 @@
 """The latest verdict of `verify` on each of a scenario's fixes."""
 
+from collections.abc import Mapping
 from datetime import datetime
 
 from reprofarm.errors import BadInput
@@ -42,7 +43,13 @@ class Verified(Value, frozen=True, kw_only=True):
         return max((run for side in self.sides for run in side.results), default="")
 
 
-def latest_verified(store: Verifications, scenario: Scenario, present: Present, problems: list[str]) -> list[Verified]:
+def latest_verified(
+    store: Verifications,
+    scenario: Scenario,
+    present: Present,
+    outdated_runs: Mapping[str, list[str]],
+    problems: list[str],
+) -> list[Verified]:
     """Returns the newest first. A file that cannot be read is added to `problems`."""
     named = {(setup.name, fix) for setup in scenario.setups for fix in setup.fixes}
     found: dict[tuple[str | None, ...], Verified] = {}
@@ -58,7 +65,7 @@ def latest_verified(store: Verifications, scenario: Scenario, present: Present, 
             key = _key(stored, fix)
             is_wanted = key in named if fix.is_named else count < ALWAYS_READ
             if is_wanted and key not in found:
-                changes = _changes(scenario, stored, fix, present)
+                changes = _changes(scenario, stored, fix, present, outdated_runs)
                 found[key] = Verified(
                     scenario=scenario.name, setup=stored.setup, ended=stored.ended, fix=fix, changes=changes
                 )
@@ -73,10 +80,17 @@ def _key(stored: StoredVerification, fix: StoredFix) -> tuple[str | None, ...]:
     return stored.setup, fix.name, inputs.change if inputs else None
 
 
-def _changes(scenario: Scenario, stored: StoredVerification, fix: StoredFix, present: Present) -> list[str]:
+def _changes(
+    scenario: Scenario,
+    stored: StoredVerification,
+    fix: StoredFix,
+    present: Present,
+    outdated_runs: Mapping[str, list[str]],
+) -> list[str]:
     changes = []
     for side in filter(None, (fix.before, fix.after)):
         changes += present.changes_of_answer(scenario, stored.setup, side.inputs)
+        changes += outdated_runs.get(side.id, [])
     if fix.is_named and fix.after and has_another_change(fix.after.inputs, named_fix(scenario, stored.setup, fix.name)):
         changes.append("the fix")
     return list(dict.fromkeys(changes))
