@@ -12,6 +12,7 @@ import hashlib
 import os
 import stat
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
@@ -20,6 +21,9 @@ from reprofarm.hardware.lease_file import LeaseFile, open_lease_file
 
 _LONGEST_FILE = 65536
 _PROBE_SECONDS = 5
+# Past these an asset is given up on, so that a huge or slow one holds up neither a run nor an SSH connection.
+_MOST_STAMPED = 50_000
+_STAMP_SECONDS = 5
 
 
 class KernelLog:
@@ -85,13 +89,17 @@ class Host:
 
         No file is opened, as a model is tens of gigabytes.
         """
-        return [_stamp(path) for path in paths]
+        deadline = time.monotonic() + _STAMP_SECONDS
+        return [_stamp(path, deadline) for path in paths]
 
 
-def _stamp(root: str) -> str | None:
+def _stamp(root: str, deadline: float) -> str | None:
     stamp = hashlib.sha256()
     pending = [root]
+    found = 0
     while pending:
+        if found > _MOST_STAMPED or time.monotonic() > deadline:
+            return None
         path = pending.pop()
         try:
             status = os.stat(path)
@@ -102,7 +110,9 @@ def _stamp(root: str) -> str | None:
             elif path != root and os.path.islink(path):
                 stamp.update(ascii((path[len(root) :], os.readlink(path))).encode())
             else:
-                pending += sorted(os.path.join(path, name) for name in os.listdir(path))
+                names = sorted(os.listdir(path))
+                found += len(names)
+                pending += [os.path.join(path, name) for name in names]
         except OSError as error:
             if path == root:
                 return None

@@ -67,7 +67,7 @@ def test_only_the_farms_own_locks_are_no_inputs(tmp_path):
     assert read_files(tmp_path).digest == own_files_digest(tmp_path)
 
 
-def test_a_stamp_changes_with_any_file_of_an_asset_and_not_with_reading(tmp_path):
+def test_a_stamp_changes_with_any_file_of_an_asset_and_not_with_reading(tmp_path, monkeypatch):
     model = tmp_path / "model"
     (model / "layers").mkdir(parents=True)
     blob = tmp_path / "blob"
@@ -86,6 +86,8 @@ def test_a_stamp_changes_with_any_file_of_an_asset_and_not_with_reading(tmp_path
     os.utime(blob, ns=(was.st_atime_ns, was.st_mtime_ns))
     assert not set(THIS_HOST.stamps(paths)) & set(before)
     assert THIS_HOST.stamps([str(tmp_path / "absent")]) == [None]
+    monkeypatch.setattr("reprofarm.hardware.host._MOST_STAMPED", 2)
+    assert THIS_HOST.stamps([str(model)]) == [None]
 
 
 @pytest.mark.parametrize("engine", ["kubernetes", "slurm"])
