@@ -16,8 +16,8 @@ LAYERS = [
     {"verdict", "environment"},
     {"hardware", "engine"},
     {"scenario"},
-    {"agent", "text", "vendors"},
-    {"logs", "errors", "files", "progress", "value", "VERSION"},
+    {"agent", "redaction", "text", "vendors"},
+    {"logs", "errors", "files", "progress", "secret_forms", "value", "VERSION"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 IN_IMAGES = ("reprofarm.agent", "reprofarm.logs", "reprofarm.environment.scripts")

@@ -90,7 +90,9 @@ def reporting_errors(as_json: bool) -> Iterator[None]:
     except Exception as error:  # noqa: BLE001 - the one place where a crash of ours becomes exit 3
         import traceback
 
-        traceback.print_exc()
+        from reprofarm.views.terminal import plain
+
+        print(plain(traceback.format_exc()), end="", file=sys.stderr)
         _fail(f"reprofarm crashed, which is a bug in it: {error!r}", NO_ANSWER, as_json)
 
 
@@ -113,5 +115,8 @@ def _fail(message: str, exit_code: int, as_json: bool) -> None:
 def print_json(content: object) -> None:
     import msgspec
 
+    from reprofarm.redaction import output_redactor
+
+    redacted = output_redactor().data(msgspec.to_builtins(content, enc_hook=str))
     sys.stdout.flush()
-    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(content, enc_hook=str)) + b"\n")
+    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(redacted)) + b"\n")

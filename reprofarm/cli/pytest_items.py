@@ -64,7 +64,8 @@ class CellItem(pytest.Item):
     def runtest(self) -> None:
         cell = self._bench.run(self._planned)
         self.add_report_section("call", "reprofarm", plain(cell_details(cell)))
-        self.user_properties += [("verdict", cell.verdict), ("outcome", cell.outcome), ("stand_in", cell.stand_in)]
+        stand_in = cell.stand_in and plain(cell.stand_in)
+        self.user_properties += [("verdict", cell.verdict), ("outcome", cell.outcome), ("stand_in", stand_in)]
         if cell.outcome == "error" or cell.fails(self.config.getoption("reprofarm_strict")):
             pytest.fail(plain(cell_details(cell)), pytrace=False)
         if cell.outcome in ("skipped", "unsettled"):

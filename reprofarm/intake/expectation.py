@@ -2,9 +2,9 @@
 
 import re
 
-from reprofarm.intake.privacy import REDACTED
 from reprofarm.intake.symptoms import DEGENERATE, Symptom
 from reprofarm.logs.fingerprint import stable_stretches
+from reprofarm.redaction import REDACTED
 
 _LONGEST = 120
 _TELLING = 16  # characters

@@ -10,6 +10,7 @@ from reprofarm.intake.programs import FOLDER
 from reprofarm.intake.requests import as_chat, find_prompt, find_request
 from reprofarm.intake.scripts import Script
 from reprofarm.intake.shell import option
+from reprofarm.redaction import REDACTED
 
 _PARALLELISM = (
     ("--tensor-parallel-size", "-tp", "--tp", "--tp-size", "--vllm-tensor-parallel-size", "--nproc-per-node"),
@@ -21,6 +22,8 @@ _OF_THE_HOST = re.compile(r"(?i)\w*(?:VISIBLE_DEVICES|_proxy|SOCKET_IFNAME|IB_HC
 _UNFILLED = re.compile(
     r"'[^']*'|(\$\{?[A-Za-z_]\w*\}?|(?<![^\s=/])(?:<[A-Za-z][\w ./-]*>|\[[A-Za-z]+\]|\.\.\.)(?![^\s/]))"
 )
+# In words that are joined by NUL. One option may give several keys.
+_KEY_OPTION = re.compile(rf"\0--(?:api[-_]key|hf[-_]token)(?:=|\0(?!-))[^\0]*(?:\0['\"]?{REDACTED}['\"]?(?![^\0]))*")
 
 
 class Launch:
@@ -123,7 +126,7 @@ class Launch:
 
     def _without_keys(self, words: list[str]) -> list[str]:
         """The keys themselves are gone, and a server that wants one would refuse the probes."""
-        kept = re.sub(r"\0--(?:api[-_]key|hf[-_]token)(?:=|\0(?!-))[^\0]*", "", "\0".join(words)).split("\0")
+        kept = _KEY_OPTION.sub("", "\0".join(words)).split("\0")
         if kept != words:
             self.assumed.append("The launch needs no key; the reporter's option for one is left out.")
         return kept

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from reprofarm.intake.claims import MEASURED, STATED, Claim, is_aside, says_it_works
 from reprofarm.intake.commands import Command
 from reprofarm.intake.page import Hit, Page
-from reprofarm.intake.privacy import REDACTED
 from reprofarm.intake.shell import ASSIGNMENT, expanded, unquoted
+from reprofarm.redaction import REDACTED
+from reprofarm.secret_forms.words import kind_of_name
 
 _VALUE = r"""("[^"\n]*"|'[^'\n]*'|[^\s'"`;\\\u3001-\u9fff]*)"""
 _NAME = r"([A-Z][A-Z0-9]*_[A-Za-z0-9_]+)"
@@ -44,7 +45,8 @@ def find_env(page: Page, commands: Sequence[Command], launch: Command | None) ->
 
 
 def _is_secret(name: str, value: str) -> bool:
-    return REDACTED in value or bool(re.search(r"(?:TOKEN|_KEY|SECRET|PASSWORD)$", name) and not value.isdigit())
+    """A placeholder such as `<your token>` counts too, as it would be of no use in a run."""
+    return REDACTED in value or (kind_of_name(name) == "secret" and not value.isdigit())
 
 
 def _set_apart(page: Page, command_rows: set[int]) -> Iterator[tuple[str, Claim]]:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from reprofarm.errors import BadInput
+from reprofarm.redaction import Redactor, remember
 from reprofarm.scenario.change_loading import HARDWARE_KEYS, read_pins
 from reprofarm.scenario.document import Node, parse_document
 from reprofarm.scenario.named_files import read_patch
@@ -15,6 +16,7 @@ from reprofarm.scenario.pins import is_vendor_pin, pin_name
 from reprofarm.scenario.quantities import parse_moment
 from reprofarm.scenario.readers import read_fields
 from reprofarm.scenario.schema import Change, Hardware, Setup
+from reprofarm.scenario.secrets import secrets_of_change
 from reprofarm.scenario.spellings import parse_env_name, parse_image
 from reprofarm.scenario.wording import quoted
 from reprofarm.vendors import VENDOR_NAMES
@@ -24,6 +26,7 @@ Given = TypeVar("Given")
 
 
 def apply_change(setup: Setup, change: Change) -> Setup:
+    remember(secrets_of_change(change))
     return replace(
         setup,
         image=change.image or setup.image,
@@ -67,6 +70,9 @@ def _changed_hardware(hardware: Hardware | None, change: Change) -> Hardware | N
 
 def describe_change(change: Change) -> str:
     """One short line, such as `image dtk-25.04.2, vllm==0.5.1, NCCL_DEBUG=INFO`."""
+    # Long values are cut below, and half a secret would no longer be known for one.
+    redactor = Redactor(secrets_of_change(change))
+    change = replace(change, env=redactor.data(change.env), launch=redactor.data(change.launch))
     parts = [
         change.image and f"image {change.image}",
         *(f"{pin_name(pin)} from a URL" if "@" in pin else pin for pin in change.pins),

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from reprofarm.errors import BadInput
+from reprofarm.redaction import remember
 from reprofarm.scenario.change_loading import SHARED_KEYS, build_change, change_keys
 from reprofarm.scenario.conditions import check_observable, read_expect, read_probe
 from reprofarm.scenario.document import MAX_BYTES, Node, parse_document
@@ -26,6 +27,7 @@ from reprofarm.scenario.readers import (
     text,
 )
 from reprofarm.scenario.schema import FORMAT, REPORTED, Expect, Need, Network, Reference, Replies, Scenario, Setup
+from reprofarm.scenario.secrets import secrets_of_setup
 from reprofarm.scenario.spellings import parse_apt_name, parse_http_url, parse_name, parse_tag
 from reprofarm.text import decode, printable, read_text
 
@@ -107,6 +109,7 @@ def _reference(files: NamedFiles, node: Node) -> Reference:
 
 def _setup(name: str, fields: dict[str, Any], node: Node) -> Setup:
     setup = Setup(name=name, **fields)
+    remember(secrets_of_setup(setup))
     check_observable(setup, node)
     return setup
 

@@ -2,10 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
-from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -14,9 +12,9 @@ from msgspec.structs import replace
 from reprofarm import VERSION
 from reprofarm.errors import BadInput
 from reprofarm.files import digest, write_atomically
-from reprofarm.intake.privacy import without_private_data
+from reprofarm.redaction import Redactor
 from reprofarm.scenario.changes import describe_change
-from reprofarm.scenario.schema import Change
+from reprofarm.scenario.secrets import secrets_of_setup
 from reprofarm.store.inputs import RunInputs
 from reprofarm.store.present import copied_files_digest
 from reprofarm.store.result import Result, installed_digest
@@ -25,10 +23,9 @@ from reprofarm.value import Value
 from reprofarm.verdict.outcome import Verdict
 
 INDEX_NAME = ".runs.index"
-_RECIPE = f"4 {VERSION}"
+_RECIPE = f"5 {VERSION}"
 _RUN_ID = re.compile(r"\d{8}T\d{6}\.\d{3}Z-")
 _LONGEST_GIST = 400
-_SHORTEST_SECRET = 8
 
 
 class Run(Value, frozen=True, array_like=True, gc=False):
@@ -49,7 +46,7 @@ class Run(Value, frozen=True, array_like=True, gc=False):
     installed: str | None  # see `installed_digest`
     gist: str  # its failure, or why it has no verdict
     revisions: tuple[str, ...]  # of the models that it was given
-    secrets: tuple[str, ...]  # of its environment, for views to keep out
+    secrets: tuple[str, ...]  # of its setup, for views to keep out
 
     @property
     def has_verdict(self) -> bool:
@@ -80,22 +77,6 @@ def index_runs(results: Results) -> Indexed:
         with suppress(OSError):
             write_atomically(results.root / INDEX_NAME, msgspec.msgpack.encode(_Stored(_RECIPE, indexed.runs)))
     return indexed
-
-
-def describe_discreetly(change: Change) -> str:
-    """The description cuts long values, and half a secret would no longer be known for one."""
-    env = {name: value and without_private_data(value) for name, value in change.env.items()}
-    return describe_change(replace(change, env=env, launch=change.launch and without_private_data(change.launch)))
-
-
-def secrets_in(variables: Mapping[str, str | None]) -> tuple[str, ...]:
-    return tuple(value for name, value in variables.items() if value and _is_secret(name, value))
-
-
-@lru_cache(maxsize=4096)
-def _is_secret(name: str, value: str) -> bool:
-    setting = f"{name}=x1x1x1x1"
-    return len(value) >= _SHORTEST_SECRET and without_private_data(setting) != setting
 
 
 def hardware_of(result: Result) -> str:
@@ -136,6 +117,7 @@ def read_run(results: Results, run_id: str) -> Result:
 def _read(results: Results, run_id: str, stamp: str) -> Run:
     result = read_run(results, run_id)
     gist = "" if result.verdict == "clean" else str(result.failure or result.reason)
+    secrets = secrets_of_setup(result.as_run)
     return Run(
         id=run_id,
         stamp=stamp,
@@ -146,13 +128,13 @@ def _read(results: Results, run_id: str, stamp: str) -> Run:
         seconds=result.timings.run,
         hardware=hardware_of(result),
         has_stand_in=bool(result.stand_in),
-        change=describe_discreetly(result.change) if result.change else None,
+        change=describe_change(result.change) if result.change else None,
         definition=digest(replace(result.as_run, fixes={})),
         inputs=result.inputs,
         copied_files=None if result.inputs else copied_files_digest(results.root / run_id / "scenario"),
         runner=result.runner,
         installed=installed_digest(result),
-        gist=gist[:_LONGEST_GIST],
+        gist=Redactor(secrets).text(gist)[:_LONGEST_GIST],  # half a secret would not be known for one
         revisions=tuple(result.revisions.values()),
-        secrets=secrets_in(result.as_run.env),
+        secrets=tuple(sorted(secrets)),
     )

@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 
 from reprofarm.hardware.devices import describe_devices
+from reprofarm.redaction import remember
+from reprofarm.scenario.secrets import secrets_of_setup
 from reprofarm.store.result import Result
 from reprofarm.value import Value
 from reprofarm.verdict.outcome import Failure
@@ -26,6 +28,7 @@ class RunDifference(Difference, frozen=True, kw_only=True):
 
 
 def compare_runs(first: Result, second: Result) -> RunDifference:
+    remember(secrets_of_setup(first.as_run) | secrets_of_setup(second.as_run))
     difference = environment_difference(first, second)
     prints = [result.failure and result.failure.fingerprint for result in (first, second)]
     return RunDifference(

@@ -5,6 +5,8 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 
+from reprofarm.redaction import output_redactor
+
 _CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _LABEL_WIDTH = 11
 _COLOURS = {
@@ -21,6 +23,11 @@ _YELLOW = 33
 
 
 def plain(text: object) -> str:
+    """The text as it may be shown: without control codes and without secrets."""
+    return output_redactor().text(without_control_codes(text))
+
+
+def without_control_codes(text: object) -> str:
     return _CONTROL.sub("", str(text))
 
 

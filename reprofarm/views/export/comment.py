@@ -7,16 +7,17 @@ import msgspec
 
 from reprofarm.hardware.devices import describe_devices
 from reprofarm.hardware.selection import describe
+from reprofarm.redaction import is_secret
 from reprofarm.scenario.changes import describe_change
 from reprofarm.scenario.pins import pin_name
-from reprofarm.scenario.schema import Change, Hardware
+from reprofarm.scenario.schema import Hardware
 from reprofarm.store.bisections import StoredBisection
 from reprofarm.store.result import Result
 from reprofarm.studies.handover.dossier import Dossier, TriedFix
 from reprofarm.studies.handover.history import Runs
 from reprofarm.studies.trial import STAND_IN_DEVICES
 from reprofarm.verdict.sequential import SIGHTINGS_NEEDED
-from reprofarm.views.export.censor import Censor, is_secret
+from reprofarm.views.export.censor import Censor
 from reprofarm.views.export.contents import without_site_prefixes
 from reprofarm.views.export.needs import assets_of
 from reprofarm.views.export.rendering import render
@@ -143,18 +144,12 @@ def _fix(fix: TriedFix, dossier: Dossier) -> dict[str, Any]:
     patch = without_site_prefixes(fix.change.patch or "")
     return {
         "name": fix.name,
-        "change": describe_change(_without_secrets(fix.change)),
+        "change": describe_change(fix.change),
         "patch": patch if len(patch) <= _LONGEST_PATCH else None,
         "outcome": _outcome(before, after),
         "stand_in": stand_in,
         **after._asdict(),
     }
-
-
-def _without_secrets(change: Change) -> Change:
-    """A description cuts long values short, and the censor would not know a part of one."""
-    env = {name: "..." if is_secret(name, value) else value for name, value in change.env.items()}
-    return msgspec.structs.replace(change, env=env, launch=change.launch and "(another command)")
 
 
 def _outcome(before: Count, after: Count) -> str:

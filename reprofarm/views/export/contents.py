@@ -16,11 +16,12 @@ from reprofarm.agent import WORKDIR, isolated_interface
 from reprofarm.environment.patches import parse_patches
 from reprofarm.files import digest
 from reprofarm.hardware.selection import describe
+from reprofarm.redaction import is_secret
 from reprofarm.scenario.folder import folder_archive, folder_entries, own_entries
 from reprofarm.scenario.schema import Setup
 from reprofarm.scenario.spellings import apt_alternatives
 from reprofarm.studies.handover.dossier import Dossier
-from reprofarm.views.export.censor import Censor, is_secret, placeholder
+from reprofarm.views.export.censor import Censor, placeholder
 from reprofarm.views.export.folder import File
 from reprofarm.views.export.needs import assets_of, docker_flags, vendor_of
 from reprofarm.views.export.rendering import render
@@ -75,7 +76,7 @@ class Contents:
             "launch": setup.launch,
             "env_script": vendor and vendor.env_script,
             "env": {name: value for name, value in setup.env.items() if name not in self.withheld},
-            "env_unless_set": {name: placeholder(str(setup.env[name])) for name in self.withheld},
+            "env_unless_set": {name: placeholder(name, str(setup.env[name])) for name in self.withheld},
             "timeout": setup.run_seconds,
             **({"ready": setup.ready, "ready_timeout": setup.ready_seconds} if setup.ready else {}),
             "probes": setup.probes,

@@ -9,7 +9,7 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from reprofarm.views.terminal import plain
+from reprofarm.views.terminal import without_control_codes
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])|^[-+#=]|(?<=^\d)[.)](?= )")
 
@@ -31,11 +31,11 @@ def as_code(text: object) -> str:
 
 def as_block(text: str, language: str = "text") -> str:
     fence = _longer_than_any(text, 3)
-    return f"{fence}{language}\n{plain(text).rstrip()}\n{fence}"
+    return f"{fence}{language}\n{without_control_codes(text).rstrip()}\n{fence}"
 
 
 def _one_line(text: object) -> str:
-    return " ".join(plain(text).split())
+    return " ".join(without_control_codes(text).split())
 
 
 def _longer_than_any(text: str, least: int) -> str:

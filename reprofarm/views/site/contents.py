@@ -10,12 +10,13 @@ from reprofarm.errors import BadInput
 from reprofarm.scenario.listing import load_each
 from reprofarm.scenario.pool import Pool
 from reprofarm.scenario.schema import Scenario
+from reprofarm.scenario.secrets import secrets_of_setup
 from reprofarm.scenario.workspace import Workspace
 from reprofarm.store.bisections import Bisections, StoredBisection, read_bisection
 from reprofarm.store.matrices import Cell, Matrices, Matrix
 from reprofarm.store.present import Present
 from reprofarm.store.results import Results
-from reprofarm.store.run_index import Run, index_runs, secrets_in
+from reprofarm.store.run_index import Run, index_runs
 from reprofarm.store.verifications import Verifications
 from reprofarm.text import printable
 from reprofarm.value import Value
@@ -75,10 +76,10 @@ def read_contents(workspace: Workspace) -> Contents:
 
 
 def secrets_of(contents: Contents) -> set[str]:
-    """The values of variables with a secret's name, in the scenarios and in their stored runs."""
+    """The secret values in the scenarios and in their stored runs."""
     setups = [setup for each in contents.dossiers if each.scenario for setup in each.scenario.setups]
     stored = {secret for run in contents.runs for secret in run.secrets}
-    return stored.union(*(secrets_in(setup.env) for setup in setups))
+    return stored.union(*(secrets_of_setup(setup) for setup in setups))
 
 
 def _dossiers(workspace: Workspace, runs: list[Run], cells: list[Cell], problems: list[str]) -> list[Dossier]:

@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from reprofarm.scenario.changes import apply_change
+from reprofarm.scenario.changes import apply_change, describe_change
 from reprofarm.scenario.schema import Setup
 from reprofarm.store.inputs import definition_of
-from reprofarm.store.run_index import Run, describe_discreetly
+from reprofarm.store.run_index import Run
 from reprofarm.value import Value
 from reprofarm.verdict.rates import Rate, rate_of
 from reprofarm.views.site.contents import Dossier
@@ -21,7 +21,7 @@ class Series(Value, frozen=True):
 
     @property
     def change(self) -> str | None:
-        return describe_discreetly(self.setup.fixes[self.fix]) if self.fix else None
+        return describe_change(self.setup.fixes[self.fix]) if self.fix else None
 
     @property
     def judged(self) -> list[Run]:

@@ -9,11 +9,11 @@ from pathlib import Path
 from msgspec.structs import astuple
 
 from reprofarm.files import digest
-from reprofarm.intake.privacy import REDACTED, without_private_data
+from reprofarm.intake.privacy import without_personal_data
+from reprofarm.redaction import Redactor, secrets_in
 from reprofarm.scenario.pool import Pool, RunnerConfig
 from reprofarm.scenario.workspace import Workspace
-from reprofarm.store.run_index import secrets_in
-from reprofarm.views.terminal import plain
+from reprofarm.views.terminal import without_control_codes
 
 _PATH = re.compile(
     r"(?:(?:file|unix)://|(?<![\w./~>:…*-])~?)/(?!(?:dev|sys|proc|opt/(?:rocm|dtk|hyhal))\b)(?:[^\s/'\"`]++/)++"
@@ -27,7 +27,7 @@ class Scrubber:
         """`places` gives what to write for each host path or address."""
         self._places = {place: name for place, name in places.items() if len(place) > 1}
         self._stored = sorted(secrets)
-        self._secrets = sorted({*self._stored, *secrets_in(os.environ)}, key=len, reverse=True)
+        self._redactor = Redactor({*self._stored, *secrets_in(os.environ)})
         longest_first = "|".join(map(re.escape, sorted(self._places, key=len, reverse=True))) or "(?!)"
         self._place = re.compile(rf"(?<![\w.-])({longest_first})(?![\w-])(/?)")
         self.short = lru_cache(maxsize=2**16)(self.text)
@@ -40,10 +40,8 @@ class Scrubber:
 
     def text(self, text: str) -> str:
         """Lines keep their numbers."""
-        text = plain(text)
-        for secret in self._secrets:
-            text = text.replace(secret, REDACTED + "\n" * secret.count("\n"))
-        return without_private_data(self._place.sub(self._name, text))
+        text = self._redactor.text(without_control_codes(text))
+        return without_personal_data(self._place.sub(self._name, text))
 
     def farms_own(self, text: str) -> str:
         """In the farm's own messages any path may be the host's, so only its last part stays."""

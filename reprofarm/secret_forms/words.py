@@ -1,0 +1,109 @@
+"""Which names announce a secret, and which values can be one."""
+
+import re
+from functools import lru_cache
+from typing import Literal
+
+from reprofarm.secret_forms import REDACTED
+
+# "secret": any real value is one, as for `password`. "ambiguous": only a random-looking value is, as for `token`.
+NameKind = Literal["secret", "ambiguous", "ordinary"]
+
+# How a telling name ends, in lower case.
+NAME_END = (
+    r"(?:token|key(?:s|[_-]?id)?|secret|pass(?:word|wd|phrase)?|pwd|credentials?|cookie|sig(?:nature)?"
+    r"|auth(?:orization)?|pat|ak(?<![a-z]ak)|sk(?<![a-z]sk))(?:_?[0-9]{1,2})?(?![a-z0-9_-])"
+    r"|(?:key(?<=api_key)|key(?<=secret_key)|token(?<=hf_token)|password)_[a-z0-9]{1,12}(?![a-z0-9_-])"  # API_KEY_PROD
+    r"|密码|密碼|口令|令牌|[密秘私]钥|[密金]鑰|凭证|授权码"
+)
+_SECRET_NAME = (
+    r"(?:password|passwd|passphrase|secret|credentials?|authorization|cookie|(?:amz|goog)_signature"
+    r"|(?:api|access|secret|private|license|auth|admin|master|account|subscription|app|encryption|signing|salt)_?key(?:s|_?id)?"
+    r"|(?:hf|hub|face|auth|access|api|session|refresh|security|github|gitlab|private|bearer|sdk|bot)_?token"
+    r"|requirepass|(?:db|user|admin|proxy|ssh|redis|mysql|smtp|registry)_(?:pass|pwd)"
+    r"|密码|密碼|口令|钥|鑰|访问令牌|授权码)$"
+)
+# A model's tokens, a table's keys and a compiler's passes.
+_ORDINARY_NAME = (
+    r"(?:^|_)(?:(?:[be]o[stm]|pad|unk|sep|cls|mask|stop|start|end|first|last|next|new|per|max|min|num|special|image"
+    r"|img|video|audio|vision|think|placeholder|prefix|suffix|draft|input|output|prompt|page|bad|unexpected)_token"
+    r"|(?:cache|hash|sort|primary|foreign|public|pub|host|gpg|block|chunk|request|object|config|graph|kernel|metric"
+    r"|routing|partition|missing|unexpected|input|output|prompt|text|label|idempotency|topology)_keys?"
+    r"|[a-z]+_(?:file|path|dir|name|env|hash|sha256|header|type|url)"
+    r"|(?:no|use|allow|require|enable|disable|with|has|skip|ask|pull)_[a-z_]+"
+    r"|(?:forward|backward|fusion|grad|custom|pre|post)_pass)$"
+)
+_NO_VALUE = (
+    rf"(?i)none|null|nil|empty|true|false|yes|no|on|off|unset|undefined|n/a|str|string|bytes|bool|int|any|{REDACTED}|\W*|x+|\d{{1,2}}"
+    r"|<[a-z_ .|/-]*>|\[[a-z_ ]*\]|\(unset\)|[\w-]{0,8}(?:\.\.\.|…|\*\*\*+)|[\w-]{0,8}(?:\$[({].*|\{[\w.]+\})"
+)
+_REFERENCE = (
+    r"\$(?:env:)?(?:[A-Z_][A-Z0-9_]*|[a-z_][A-Za-z_]*|\d)(?![\w@#!%])|\$[({]|\{\{|\{[\w.\[\]'()]*(?:\}|$)|%\w+%|%s$"
+    r"|os\.environ/"
+)
+_PLACE = r"(?:~|\.{0,2})/[a-z_.][a-z0-9_.-]*(?:/|$)|[A-Z]:\\|\w+://|[\w./-]+\.(?:pem|key|json|txt|crt|ya?ml)$"
+_LONG = 12  # characters
+
+
+@lru_cache(maxsize=4096)
+def kind_of_name(name: str) -> NameKind:
+    """Says how surely the name of a variable, flag, field or header announces a secret."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[ .-]", "_", name).lower().strip("_")
+    if not re.search(rf"(?:{NAME_END})$", words):
+        return "ordinary"
+    words = words.rstrip("0123456789_")
+    if re.search(_ORDINARY_NAME, words) and words != "use_auth_token":
+        return "ordinary"
+    if re.search(_SECRET_NAME, words) or name == "--token":
+        return "secret"
+    last_word = words.rpartition("_")[2]
+    if name.isupper() and last_word == "token":
+        return "secret"
+    is_part_of_a_word = re.fullmatch(rf"[a-z]+(?:{NAME_END})", last_word) and not re.fullmatch(NAME_END, last_word)
+    return "ordinary" if is_part_of_a_word else "ambiguous"
+
+
+def fits_name(name: str, value: str) -> bool:
+    """Says whether this value, given under this name, is a secret."""
+    kind = kind_of_name(name)
+    if kind == "ordinary" or not is_real_value(value):
+        return False
+    if re.search("[_-]", value) and name.lower().endswith(value.lower().replace("-", "_")):
+        return False  # a constant that spells its own name
+    if kind == "secret":
+        is_token_number = name.lower().endswith("token") and value.isdigit() and len(value) < 8
+        return not is_token_number
+    if name.lower() in ("key", "keys", "signature") and re.fullmatch(r"[0-9a-fx-]+", value):
+        return False  # a hash
+    if name.isupper() and name.endswith(("_KEY", "_PASS", "_PWD")):
+        return looks_made_up(value) or len(value) >= _LONG
+    return looks_random(value) or (name.lower().endswith("token") and is_long_phrase(value))
+
+
+def is_real_value(value: str) -> bool:
+    """False for what only stands where a secret would: `None`, `<your key>`, `$HF_TOKEN`, or the path of a file."""
+    return not (re.fullmatch(_NO_VALUE, value) or re.match(_REFERENCE, value) or re.match(_PLACE, value))
+
+
+def looks_made_up(value: str) -> bool:
+    """True for `hunter2` and `123456`, which no sentence would hold by chance. False for words and versions."""
+    if len(value) < 6 or re.search(r"\s", value) or re.fullmatch(r"v?\d+(?:\.\w+)+", value):
+        return False
+    return bool(re.search(r"\d|\w[!@#$%^&*]+\w", value))
+
+
+def is_long_phrase(value: str) -> bool:
+    """True for `blue_heron_lake`, which is too long for a model's token and is no single word."""
+    return len(value) >= _LONG and bool(re.fullmatch(r"[A-Za-z0-9][a-z0-9]*[A-Z_-][\w-]*", value))
+
+
+def looks_random(value: str) -> bool:
+    """True for a generated key. False for names with a number in them, such as `layers.10.mlp` or `bfloat16`."""
+    if re.search(r"\s", value):
+        return False
+    for run in re.findall(r"[A-Za-z0-9]{8,}", value):
+        has_digits = re.search(r"\d{3}|\d[A-Za-z]+\d", run)
+        changes_case_often = len(re.findall(r"[a-z][A-Z]", run)) > max(3, len(run) / 6)
+        if not run.isdigit() and (has_digits or changes_case_often):
+            return True
+    return False
