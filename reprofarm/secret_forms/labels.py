@@ -52,8 +52,8 @@ _BARE = r"""['"“<]?(?P<text>(?:[!#-%(-+\--:=?-\[\]-_a-{}~]|[,&](?![\w.-]{0,40}
 # In `input("Password: ")` the quote ends a string, and what follows it is code.
 _AFTER_A_STRING = r"""['"`](?:[\s,)\]};]|\+ ?\w+ ?[+),]|\.format|$)"""
 _SENTENCE_WORDS = frozenset(
-    "a an and are arg args argument as but can does flag flags for from has if in is it not of option or param parameter "  # noqa: SIM905
-    "required requires set should that the then to value was when which will with".split()
+    "a an and are arg args argument as but can does flag flags for from has if in is it not of option "  # noqa: SIM905
+    "or param parameter required requires set should that the then to value was when which will with".split()
 )
 _DEFINITION = r"(?m)^[ \t]*+(\w++)(?:: [\w\[\]| ]{1,40}?)? ?= ?|\b(?:def \w++\(|for |import )([^\n]{0,200})| as (\w+)"
 
