@@ -2,9 +2,18 @@
 
 import gc
 import os
-import subprocess
 import sys
-from pathlib import Path
+
+# Many images set PYTHONDONTWRITEBYTECODE, under which a checkout would be compiled again for every command.
+sys.dont_write_bytecode = False
+if __name__ == "__main__":
+    from reprofarm.cli.start import exit_at_once_on_ctrl_c
+
+    exit_at_once_on_ctrl_c()
+    gc.disable()  # importing makes no garbage, and `main` turns it on again
+
+import subprocess  # noqa: E402
+from pathlib import Path  # noqa: E402
 
 ROOT = Path(__file__).resolve().parent
 LAUNCHER = str(ROOT / "invoke")
@@ -12,11 +21,6 @@ LAUNCHER = str(ROOT / "invoke")
 # Plain `invoke` may lack the locked dependencies, and has other exit codes, so it hands over to ./invoke.
 if Path(sys.argv[0]).parts[-2:] == ("invoke", "__main__.py") or Path(sys.argv[0]).name in ("inv", "invoke"):
     os.execv(LAUNCHER, [LAUNCHER, *sys.argv[1:]])
-
-# Many images set PYTHONDONTWRITEBYTECODE, under which a checkout would be compiled again for every command.
-sys.dont_write_bytecode = False
-if __name__ == "__main__":
-    gc.disable()  # importing makes no garbage, and `main` turns it on again
 
 from reprofarm.cli.collection import collection  # noqa: E402
 from reprofarm.cli.command import Answer, command  # noqa: E402

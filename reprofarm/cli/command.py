@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 from invoke.exceptions import Exit
 from invoke.tasks import Task
 
+from reprofarm.cli.start import INTERRUPTED, raise_on_ctrl_c
 from reprofarm.errors import FarmError
 
-HOPED_FOR, ANOTHER_ANSWER, BAD_INPUT, NO_ANSWER, INTERRUPTED = 0, 1, 2, 3, 130
+HOPED_FOR, ANOTHER_ANSWER, BAD_INPUT, NO_ANSWER = 0, 1, 2, 3
 
 _COMMON_HELP = {
     "name": "A folder of scenarios/.",
@@ -48,6 +49,7 @@ def command(name: str, /, **help: str) -> Callable[[Callable[..., Answer]], Task
     def make_task(answer: Callable[..., Answer]) -> Task[Any]:
         def body(context: object, *arguments: Any, json: bool = False, **flags: Any) -> None:
             with reporting_errors(json):
+                raise_on_ctrl_c()
                 given = answer(*arguments, **flags)
                 print_json(given.content) if json else given.show()
                 sys.stdout.flush()
@@ -88,6 +90,8 @@ def reporting_errors(as_json: bool) -> Iterator[None]:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise Exit(code=NO_ANSWER) from None
     except Exception as error:  # noqa: BLE001 - the one place where a crash of ours becomes exit 3
+        if isinstance(error.__cause__, KeyboardInterrupt):  # Python wraps one that comes while a class is being made
+            _fail("interrupted", INTERRUPTED, as_json)
         import traceback
 
         from reprofarm.views.terminal import plain
