@@ -1,10 +1,10 @@
 """A report as it is kept: pasted text or a saved GitHub issue, made plain and rid of private data."""
 
-import json
 import re
 from typing import Any
 
 from reprofarm.intake.privacy import without_private_data
+from reprofarm.intake.saved_issue import read_saved_issue
 from reprofarm.logs.lines import plain
 from reprofarm.value import Value
 
@@ -18,7 +18,7 @@ class Report(Value, frozen=True):
 
 
 def read_report(text: str) -> Report:
-    issue = _saved_issue(text)
+    issue = read_saved_issue(text)
     if issue is None:
         return Report(_tidy(text))
     title, url, filed = (
@@ -32,17 +32,6 @@ def read_report(text: str) -> Report:
 def _tidy(text: str) -> str:
     text = _UNPRINTABLE.sub("", plain(text).replace("\r", "\n")).replace("\\_", "_")
     return without_private_data(text)
-
-
-def _saved_issue(text: str) -> dict[str, Any] | None:
-    """What `gh issue view --json title,body,url,createdAt,author,comments` prints."""
-    if not text.lstrip().startswith("{"):
-        return None
-    try:
-        issue = json.loads(text, strict=False)
-    except (ValueError, RecursionError):
-        return None
-    return issue if isinstance(issue.get("body"), str) else None
 
 
 def _follow_ups(issue: dict[str, Any]) -> list[str]:
