@@ -18,9 +18,16 @@ _LANGUAGES = {"en": "en", "english": "en", "zh": "zh", "cn": "zh", "chinese": "z
     out="The folder to write. Files of your own in it are never replaced.",
     setup="The setup to export. By default, the first that has shown the bug, else the one that `repro` would take.",
     lang="The comment's language: en or zh.",
+    with_report="Also export the text of the bug report that the scenario was captured from.",
 )
 def export(
-    name: str, *, out: str | None = None, setup: str | None = None, fix: str | None = None, lang: str = "en"
+    name: str,
+    *,
+    out: str | None = None,
+    setup: str | None = None,
+    fix: str | None = None,
+    lang: str = "en",
+    with_report: bool = False,
 ) -> Answer:
     """Write a reproducer that needs only Docker, and a comment to paste upstream.
 
@@ -35,7 +42,7 @@ def export(
         raise BadInput("--lang is en or zh")
     farm, folder = open_farm(), Path(os.path.abspath(os.path.expanduser(out)))
     check_destination(farm, folder)
-    exported = write_export(farm, gather(farm, name, setup=setup, fix=fix), folder, language)
+    exported = write_export(farm, gather(farm, name, setup=setup, fix=fix), folder, language, with_report=with_report)
     return Answer(exported, partial(show_exported, exported))
 
 

@@ -1,8 +1,14 @@
 """What an export holds and says. No image is built here."""
 
 import json
+import os
+import re
+import shutil
 import subprocess
+import sys
+import threading
 from datetime import UTC, datetime
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -168,3 +174,102 @@ def test_the_comment_says_what_the_stored_runs_say(desk, out, tmp_path):
     ] == []
     (desk.folder / "main.py").write_text("print('edited since')")
     assert export(desk, out).verdict is None
+
+
+TICKET = """# Acme Bank cannot serve its model
+
+Our secret project Heron fails on MI210, with vllm 0.8.5 and heron-internal 1.0.
+
+```
+vllm serve /m/owl
+```
+
+ValueError: no suitable kernel was found
+"""
+
+
+def test_the_tickets_text_is_exported_only_on_request(desk, out, no_engine):
+    desk.write("ticket.txt", TICKET)
+    name = desk.cli("capture", "ticket.txt", "--json").json["scenario"]
+    exported = export(desk, out, name)
+    assert re.findall("Acme|Heron", everything_in(out)) == []
+    assert exported.comment.read_text().startswith("## Reproducer: exception `ValueError`, message `no suitable")
+    assert any("--with-report" in note for note in exported.notes)
+    assert desk.cli("export", name, "--out", out, "--with-report").code == 0
+    assert (out / "files/report.txt").read_text() == TICKET
+    assert exported.comment.read_text().startswith("## Acme Bank")
+    export(desk, out, name)
+    assert not (out / "files/report.txt").exists()
+
+
+def test_a_file_that_is_only_named_like_a_ticket_stays(desk, out, no_engine):
+    desk.scenario("print(open('report.txt').read())", files={"report.txt": "an input"})
+    export(desk, out)
+    assert (out / "files/report.txt").exists()
+
+
+@pytest.fixture
+def server():
+    """Keeps what it is sent, and answers every request with 200 and an error body."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if self.path != "/health":
+                self.server.received.append((self.path, body and json.loads(body)))
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b'{"error": {"message": "out of memory"}}')
+
+        do_GET = do_POST
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.received, server.ready = [], f"http://127.0.0.1:{server.server_port}/health"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+@pytest.mark.parametrize("language", ["en", "zh"])
+def test_the_comments_requests_can_be_pasted_into_a_shell(desk, out, no_engine, server, language):
+    prompt = "it's $HOME, `id` and ``` 你好"
+    probes = [
+        {"chat": prompt, "model": "owl", "params": {"seed": 1}},
+        {"http": "/generate", "json": {"text": "a", "api_key": TOKEN}, "repeat": 3, "concurrency": 2},
+        {"http": "/metrics"},
+    ]
+    desk.scenario(ready=server.ready, probes=probes)
+    comment = export(desk, out, language=language).comment.read_text()
+    _launch, *requests = (block for _, block in re.findall(r"(?ms)^(`{3,})sh\n(.*?)\n\1$", comment))
+    subprocess.run(["sh", "-ec", "\n".join(requests)], check=True, env={"PATH": os.environ["PATH"]})
+    chat = {"model": "owl", "messages": [{"role": "user", "content": prompt}], "max_tokens": 512, "seed": 1}
+    generate = ("/generate", {"text": "a", "api_key": "REDACTED"})
+    assert server.received == [("/v1/chat/completions", chat), *[generate] * 3, ("/metrics", b"")]
+
+
+def drive(out):
+    """Runs an export's case as its container would."""
+    command = [sys.executable, out / "tools/drive.py", out / "case.json"]
+    return subprocess.run(command, cwd=out / "files", capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    ("script", "rest", "code"),
+    [
+        ("raise SystemExit(7)", "2>&1 | tee log", 2),
+        ("import absent_module", "; echo done", 3),
+        ("import signal; signal.signal(13, signal.SIG_DFL)\nwhile True: print(1)", "| head -1", 0),
+    ],
+)
+def test_a_crash_whose_exit_code_is_hidden_is_no_success(desk, out, no_engine, script, rest, code):
+    desk.scenario(script, launch=f"{sys.executable} main.py {rest}")
+    export(desk, out)
+    assert drive(out).returncode == code
+
+
+def test_an_error_body_is_no_success(desk, out, no_engine, server):
+    desk.scenario(launch="true", ready=server.ready, probes=[{"http": "/generate", "json": {}}])
+    export(desk, out)
+    driven = drive(out)
+    assert (driven.returncode, "answered with an error" in driven.stdout) == (2, True)

@@ -21,8 +21,11 @@ from reprofarm.views.export.censor import Censor
 from reprofarm.views.export.contents import without_site_prefixes
 from reprofarm.views.export.needs import assets_of
 from reprofarm.views.export.rendering import render
+from reprofarm.views.export.requests import request_commands
 
-_LONGEST_LINE, _LONGEST_PATCH, _MOST_ANSWERS = 400, 6000, 3
+_LONGEST_PATCH = 6000
+_MOST_ANSWERS = 3
+_MOST_BODY_LINES = 12
 
 
 class Count(NamedTuple):
@@ -36,8 +39,10 @@ def verdict_of(runs: Runs) -> str | None:
     return runs.telling.verdict if runs.telling else None
 
 
-def comment(dossier: Dossier, language: str, censor: Censor, withheld: Sequence[str]) -> str:
-    facts = _censored(_facts(dossier), censor)
+def comment(dossier: Dossier, title: str | None, language: str, censor: Censor, withheld: Sequence[str]) -> str:
+    """Without a title, the comment is headed by the failure that the scenario looks for."""
+    facts = _censored({**_facts(dossier), "title": title}, censor)
+    facts["requests"] = list(request_commands(dossier.setup, dossier.runs.telling, censor))
     facts |= {"count": _count(dossier.runs), "withheld": withheld, "assets": assets_of(dossier)}
     return render(f"comment.{language}.md.j2", **facts)
 
@@ -45,7 +50,6 @@ def comment(dossier: Dossier, language: str, censor: Censor, withheld: Sequence[
 def _facts(dossier: Dossier) -> dict[str, Any]:
     scenario, setup, run = dossier.scenario, dossier.setup, dossier.runs.telling
     return {
-        "title": scenario.title,
         "source": scenario.source,
         "assumed": scenario.assumed,
         "verdict": verdict_of(dossier.runs),
@@ -56,10 +60,11 @@ def _facts(dossier: Dossier) -> dict[str, Any]:
         "hardware": _hardware(setup.hardware),
         "pins": _pins(dossier, run),
         "launch": setup.launch,
+        "ready": setup.ready,
         "env": {name: value for name, value in setup.env.items() if not is_secret(name, value)},
         "expected": {key: str(value) for key, value in msgspec.to_builtins(setup.expect.bug).items()},
         "run": run and _run(run),
-        "log": _short(dossier.log),
+        "log": dossier.log,
         "fix": dossier.fix,
         "is_locked": dossier.lock is not None,
         "fixes": [_fix(fix, dossier) for fix in dossier.fixes],
@@ -68,7 +73,7 @@ def _facts(dossier: Dossier) -> dict[str, Any]:
 
 
 def _censored(value: Any, censor: Censor) -> Any:
-    """Before it is escaped, which would hide a secret from the censor."""
+    """Before it is escaped or cut short, which would hide a secret from the censor."""
     if isinstance(value, dict):
         return {key: _censored(each, censor) for key, each in value.items()}
     if isinstance(value, list | tuple):
@@ -107,7 +112,7 @@ def _pins(dossier: Dossier, run: Result | None) -> list[str]:
 def _run(run: Result) -> dict[str, Any]:
     return {
         "day": f"{run.started:%Y-%m-%d}",
-        "failure": run.failure and _short(str(run.failure)),
+        "failure": run.failure and str(run.failure),
         "base": run.environment and _public(run.environment.base),
         "on_the_host": run.environment and "sha256:" not in run.environment.image,
         "python": run.environment and run.environment.python_version,
@@ -128,14 +133,9 @@ def _answers(run: Result) -> Iterator[str]:
 
     for exchange in run.evidence.exchanges if run.evidence else ():
         if exchange.problem:
-            yield _short(f"{exchange.target} {exchange.problem}\n{exchange.body[:_LONGEST_LINE]}")
+            yield "\n".join([f"{exchange.target} {exchange.problem}", *exchange.body.split("\n")[:_MOST_BODY_LINES]])
     if run.evidence and run.failure and run.failure.kind == "wrong-output":
-        yield from (_short(found.failure.message) for found in examine_run(run.as_run, run.evidence))
-
-
-def _short(text: str) -> str:
-    lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n")]
-    return "\n".join(line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]} ..." for line in lines)
+        yield from (found.failure.message for found in examine_run(run.as_run, run.evidence))
 
 
 def _fix(fix: TriedFix, dossier: Dossier) -> dict[str, Any]:

@@ -32,10 +32,15 @@ _PATCHING = ("apply_patch", "bytecode", "hunks", "patch_targets", "records")
 
 
 class Contents:
-    def __init__(self, dossier: Dossier, censor: Censor) -> None:
+    def __init__(self, dossier: Dossier, censor: Censor, left_out: list[Path]) -> None:
+        """`left_out` holds the files of the scenario's folder that are the reporter's text."""
         self._dossier, self._setup, self._censor = dossier, dossier.built, censor
         self.withheld = [name for name, value in self._setup.env.items() if is_secret(name, value)]
         self.notes = [f"The value of {name} is left out; run.sh passes on the reader's own." for name in self.withheld]
+        self._entries = [entry for entry in own_entries(dossier.scenario.folder) if entry not in left_out]
+        if left_out:
+            names = ", ".join(map(str, left_out))
+            self.notes.append(f"The report's text is left out ({names}); --with-report adds it.")
 
     def files(self) -> dict[str, File]:
         dossier, folder = self._dossier, self._dossier.scenario.folder
@@ -46,7 +51,7 @@ class Contents:
             "run.sh": File(render("run.sh.j2", **facts).encode(), "program"),
             "case.json": File(_as_json(self._cleaned("case.json", self._case()))),
             **{name: File(self._cleaned(name, text).encode()) for name, text in requirements.items()},
-            **dict(self._copy(folder, own_entries(folder), "files")),
+            **dict(self._copy(folder, self._entries, "files")),
             **dict(self._own_images()),
             **{f"tools/{name}": File(content) for name, content in self._tools()},
         }
@@ -118,6 +123,7 @@ class Contents:
         yield from ((name, (_KIT / name).read_bytes()) for name in ("setup.sh", "drive.py"))
         if self._setup.ready:
             yield "probes.py", (_KIT / "probes.py").read_bytes()
+            yield "completion.py", (_PACKAGE / "agent/completion.py").read_bytes()
         if self._setup.network_mode == "isolated":
             yield "dead_end_network.py", Path(isolated_interface.__file__).read_bytes()
         if any(asset.model for asset in assets_of(self._dossier)):

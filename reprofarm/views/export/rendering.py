@@ -11,6 +11,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from reprofarm.views.terminal import without_control_codes
 
+_LONGEST_LINE = 400
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])|^[-+#=]|(?<=^\d)[.)](?= )")
 
 
@@ -34,6 +35,12 @@ def as_block(text: str, language: str = "text") -> str:
     return f"{fence}{language}\n{without_control_codes(text).rstrip()}\n{fence}"
 
 
+def shortened(text: str) -> str:
+    """Cuts long lines, and keeps only the last state of a progress bar."""
+    lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n")]
+    return "\n".join(line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]} ..." for line in lines)
+
+
 def _one_line(text: object) -> str:
     return " ".join(without_control_codes(text).split())
 
@@ -49,5 +56,6 @@ def _environment() -> Environment:
         loader=loader, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
     )
     environment.filters |= {"sh": shlex.quote, "json": json.dumps, "text": as_text, "code": as_code, "block": as_block}
+    environment.filters["short"] = shortened
     environment.tests["plain_address"] = re.compile(r"https?://[\w./?=#%:+-]+", re.ASCII).fullmatch
     return environment

@@ -10,6 +10,7 @@ from reprofarm.views.export.censor import Censor
 from reprofarm.views.export.comment import comment, verdict_of
 from reprofarm.views.export.contents import Contents
 from reprofarm.views.export.folder import File, write_folder
+from reprofarm.views.export.ticket import own_title, ticket_files
 from reprofarm.views.terminal import field, say
 
 COMMENT_NAME = "COMMENT.md"
@@ -36,10 +37,12 @@ def check_destination(farm: Farm, out: Path) -> None:
         raise BadInput("is a file; give a folder as --out", file=out)
 
 
-def write_export(farm: Farm, dossier: Dossier, out: Path, language: str) -> Exported:
+def write_export(farm: Farm, dossier: Dossier, out: Path, language: str, *, with_report: bool = False) -> Exported:
     censor, run = Censor(dossier.scenario, farm.workspace.root, farm.pool), dossier.runs.telling
-    contents = Contents(dossier, censor)
-    files = contents.files() | {COMMENT_NAME: File(comment(dossier, language, censor, contents.withheld).encode())}
+    contents = Contents(dossier, censor, left_out=[] if with_report else ticket_files(dossier))
+    title = dossier.scenario.title if with_report else own_title(dossier)
+    text = comment(dossier, title, language, censor, contents.withheld)
+    files = contents.files() | {COMMENT_NAME: File(text.encode())}
     write_folder(out, files)
     return Exported(
         scenario=dossier.scenario.name,

@@ -20,6 +20,15 @@ SHELL = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
 KEPT_BYTES = 16 * 2**20
 COLOUR = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 GPU_FAULT = re.compile(r"Memory access fault by GPU|HSA_STATUS_ERROR|HW Exception by GPU|VMFault")
+# A pipe, a later command or a thread hides the exit code of a crash, but not what it printed.
+CRASH = re.compile(
+    r"Traceback \(most recent call last\)|^\s*(?:SyntaxError|IndentationError): |Fatal Python error|terminate called"
+    r"|Segmentation fault|\(core dumped\)|: command not found|can't open file|: No module named ",
+    re.MULTILINE,
+)
+SHOW_PIPE_CODES = """trap 'echo "[repro] exit codes of the last pipe: ${PIPESTATUS[*]}"' EXIT; """
+# 141 is SIGPIPE, which `| head` gives a healthy program.
+FAILED_IN_A_PIPE = re.compile(r"exit codes of the last pipe:(?: \d+)*? (?!0 |141 )(\d+) ")
 SETTLED_AT_THE_END = {"exit", "signal", "hang", "metric", "status", "reply"}
 
 
@@ -34,7 +43,8 @@ class Run:
         self._env = environment(case)
         threading.Thread(target=self._copy, args=(reader,), daemon=True).start()
         say(f"$ {case['launch']}")
-        self.launch = self.start(case["launch"], self.writer)
+        has_pipe = "|" in case["launch"] and SHELL == "/bin/bash"
+        self.launch = self.start((SHOW_PIPE_CODES if has_pipe else "") + case["launch"], self.writer)
 
     def start(self, command: str, output: int) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
@@ -138,12 +148,16 @@ def verdict(run: Run) -> tuple[int, str]:
     if shown and "reply" not in run.failure:
         return FAILED_AS_EXPECTED, "REPRODUCED: the expected failure appeared."
     problems = run.problems + ([f"it exited with code {run.exit_code}"] if run.exit_code else [])
+    if hidden := FAILED_IN_A_PIPE.search(run.log):
+        problems.append(f"a command in its pipe exited with code {hidden[1]}")
     problems += ["a GPU fault was logged"] if GPU_FAULT.search(run.log) else []
     problems += [] if all(has_texts(run.log, run.case.get("success", {}))) else ["it did not log its success"]
     if problems:
         return FAILED_OTHERWISE, f"DIFFERENT: not the expected failure, but {problems[0]}."
     if shown:
         return FOR_THE_READER, f"READ THE REPLIES above: the expected failure is a {run.failure['reply']} reply."
+    if CRASH.search(run.log) and not run.case.get("probes"):  # probes that passed have shown the work done
+        return FOR_THE_READER, "READ THE LOG above: the expected failure did not appear, but an error was printed."
     return WORKED, "NOT REPRODUCED: it worked."
 
 

@@ -15,6 +15,8 @@ from contextlib import closing, suppress
 from typing import Any, Callable
 from urllib.parse import quote, urljoin, urlsplit
 
+from completion import NoReply, check_answer  # type: ignore[import-not-found]  # the export puts it beside this file
+
 TROUBLES = (OSError, http.client.HTTPException)
 Say = Callable[[str], None]
 
@@ -84,9 +86,19 @@ def request(run: Any, probe: dict[str, Any], seconds: float, say: Say) -> tuple[
     status, text = ask(urljoin(run.case["ready"], path), body, seconds)
     run.statuses.append(status)
     passed = 200 <= status < 300
-    text = reply_in(text) if passed and "chat" in probe else text
+    problem = problem_in(text) if passed else f"got HTTP {status}"
+    text = reply_in(text) if "chat" in probe and not problem else text
     say(f"{'GET' if body is None else 'POST'} {path} -> {status}\n{text[:4000]}")
-    return None if passed else f"got HTTP {status}", text
+    return problem, text
+
+
+def problem_in(answer: str) -> str | None:
+    """What is wrong with an answer whose status was a success, such as an error body or a cut stream."""
+    try:
+        check_answer(answer, answer.startswith(("data:", "event:")))
+    except NoReply as problem:
+        return str(problem)
+    return None
 
 
 def chat(case: dict[str, Any], probe: dict[str, Any]) -> dict[str, Any]:
