@@ -22,10 +22,11 @@ class Opinion(Value, frozen=True):
 
 
 def judge_replies(setup: Setup, text: str) -> Opinion:
-    from reprofarm.verdict.replies.files import replies_in_pasted_text
+    from reprofarm.verdict.replies.pasted_text import read_pasted_text
     from reprofarm.verdict.reply_checks import examine
 
-    replies = replies_in_pasted_text(text, setup.replies.field if setup.replies else "response")
+    reading = read_pasted_text(text, setup.replies.field if setup.replies else "response")
+    replies = reading.replies
     findings = examine(setup, replies)
     if expected := [found for found in findings if found.condition and found.condition == setup.expect.bug.reply]:
         return Opinion("reproduced", f"The model {expected[0].account}.", expected[0].failure)
@@ -33,6 +34,11 @@ def judge_replies(setup: Setup, text: str) -> Opinion:
         return Opinion(
             "different", f"The model {findings[0].account}, which is not the expected bug.", findings[0].failure
         )
+    if reading.problems:
+        more = f", and {len(reading.problems) - 1} more" if reading.problems[1:] else ""
+        return Opinion("unproven", f"The file holds something other than whole replies ({reading.problems[0]}{more}).")
+    if not replies:
+        return Opinion("unproven", "The file holds no reply.")
     if setup.expect.bug.reply == "diverged" and not (setup.reference and setup.reference.recorded):
         return Opinion("unproven", "No reference has been recorded to compare with.")
     return Opinion("clean", "The reply is sound." if len(replies) == 1 else f"The {len(replies)} replies are sound.")

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from reprofarm.verdict.replies.degeneration import find_degeneration
-from reprofarm.verdict.replies.files import replies_in_pasted_text
+from reprofarm.verdict.replies.pasted_text import replies_in_pasted_text
 from reprofarm.verdict.replies.reference import compare
 from reprofarm.verdict.replies.reply import Reply
 

@@ -3,8 +3,13 @@ import json
 import pytest
 
 from reprofarm.errors import BadInput
-from reprofarm.verdict.replies.files import read_replies, replies_in_pasted_text
+from reprofarm.scenario.schema import Bug, Expect, Replies, Setup
+from reprofarm.verdict.evidence import Evidence
+from reprofarm.verdict.pasted import judge_replies
+from reprofarm.verdict.replies.files import read_replies
+from reprofarm.verdict.replies.pasted_text import replies_in_pasted_text
 from reprofarm.verdict.replies.reply import Reply
+from reprofarm.verdict.reply_checks import examine_run
 
 SWIFT = {"response": "你好", "logprobs": None, "messages": [{"role": "user", "content": "你是谁？"}]}
 STEP = {"token": "Hi", "logprob": -0.1, "top_logprobs": [{"token": "Hey", "logprob": -2.5}]}
@@ -21,6 +26,24 @@ COMPLETION = {
 LINE = json.dumps(SWIFT) + "\n"
 GREETING = Reply("你好", "你是谁？")
 SERVED = Reply("Hi", None, "stop", ("Hi",), ({"Hi": -0.1, "Hey": -2.5},))
+SETUP = Setup("reported", "image", "launch", Expect(Bug(reply="degenerate")), replies=Replies("out.jsonl"))
+ERROR = '{"error": {"message": "out of memory", "code": 500}}\n'
+DONE = "data: [DONE]\n"
+WORDS = ["Paris ", "is ", "the ", "capital ", "of ", "France, ", "on ", "the ", "river ", "Seine."]
+NOISE = ["!"] * 200
+
+
+def judged(text):
+    return judge_replies(SETUP, text)
+
+
+def stream(pieces, key="content", prefix="data: "):
+    return "".join(prefix + json.dumps({"choices": [{"delta": {key: piece}}]}) + "\n\n" for piece in pieces)
+
+
+def ollama(pieces, done=True):
+    records = [{"model": "m", "response": piece, "done": False} for piece in pieces]
+    return "\n".join(map(json.dumps, records + [{"model": "m", "response": "", "done": True}] * done))
 
 
 @pytest.mark.parametrize(
@@ -44,8 +67,10 @@ def test_every_form_is_read_from_a_file_or_a_paste(text: str, field: str, expect
     assert replies_in_pasted_text(text, field) == expected
 
 
-def test_an_empty_file_holds_no_replies() -> None:
-    assert read_replies("\n") == []
+@pytest.mark.parametrize("text", ["", "\n", "[]"])
+def test_an_empty_file_holds_no_replies(text: str) -> None:
+    assert read_replies(text) == []
+    assert judged(text).verdict == "unproven"
 
 
 @pytest.mark.parametrize(
@@ -76,7 +101,6 @@ def test_a_record_is_found_inside_a_report() -> None:
 @pytest.mark.parametrize(
     "text",
     [
-        "",
         "Hello there.",
         "42",
         '["red", "green"]',
@@ -87,3 +111,60 @@ def test_a_record_is_found_inside_a_report() -> None:
 )
 def test_anything_else_is_one_plain_reply(text: str) -> None:
     assert replies_in_pasted_text(text, "response") == [Reply(text)]
+
+
+@pytest.mark.parametrize(
+    ("text", "verdict"),
+    [
+        (stream(WORDS) + DONE, "clean"),
+        (stream(WORDS) + DONE + stream(WORDS) + DONE, "clean"),
+        (ollama(WORDS), "clean"),
+        ('{"response": "Paris.", "error": null, "success": true}', "clean"),
+        (stream(NOISE) + DONE, "reproduced"),
+        (stream(NOISE), "reproduced"),
+        (stream(NOISE, prefix=""), "reproduced"),
+        (stream(NOISE, "reasoning_content") + stream(WORDS) + DONE, "reproduced"),
+        (stream(WORDS) + DONE + stream(NOISE) + "data: " + ERROR, "reproduced"),
+        (ollama(NOISE), "reproduced"),
+        (LINE + '{"response": "' + "!" * 300, "reproduced"),
+        ('{"choices": [{"message": {"content": "' + "!" * 300 + "\\u4f", "reproduced"),
+        (ERROR, "unproven"),
+        (LINE + ERROR + LINE, "unproven"),
+        ('{"response": null, "error": "timed out"}', "unproven"),
+        ('{"detail": "Not Found"}', "unproven"),
+        ('{"choices": []}', "unproven"),
+        (ERROR[:25], "unproven"),
+        (LINE + '{"response": "', "unproven"),
+        (LINE + '{"respo', "unproven"),
+        (stream(WORDS), "unproven"),
+        (stream(WORDS) + "data: " + ERROR + DONE, "unproven"),
+        (stream(WORDS) + 'data: {"choi\n' + DONE, "unproven"),
+        (ollama(WORDS, done=False), "unproven"),
+    ],
+    ids=lambda value: value[-20:],
+)
+def test_a_paste_and_a_scripts_file_are_sound_only_if_all_of_them_is(text: str, verdict: str) -> None:
+    assert judged(text).verdict == verdict
+    conditions = [found.condition for found in examine_run(SETUP, Evidence("exit", reply_files=(text,)))]
+    assert ("reproduced" if "degenerate" in conditions else "unproven" if conditions else "clean") == verdict
+
+
+@pytest.mark.parametrize(
+    ("text", "verdict"),
+    [
+        (f"I ran curl:\n```\n{stream(NOISE)}```\nWhy?", "reproduced"),
+        (LINE + '{"response": "' + "!" * 300 + "\n" + LINE, "reproduced"),
+        (LINE + '!!!!"}\n' + LINE, "unproven"),
+        (LINE + '{"answer": "x"}\n', "unproven"),
+        (f"HTTP/1.1 200 OK\n\n{ERROR}", "unproven"),
+        ("Internal Server Error\n", "unproven"),
+        ("<html>\n<head><title>502 Bad Gateway</title></head></html>", "unproven"),
+        ("openai.BadRequestError: Error code: 400 - {'error': 'too long'}", "unproven"),
+        ('data: {"token": {"text": "!"}}\n' * 200, "unproven"),
+        (f"It answered:\n{LINE}", "clean"),
+        (f"A failed call returns {ERROR}and you should then try it again.", "clean"),
+    ],
+    ids=lambda value: value[-20:],
+)
+def test_what_only_a_person_would_paste(text: str, verdict: str) -> None:
+    assert judged(text).verdict == verdict

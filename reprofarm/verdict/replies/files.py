@@ -1,36 +1,47 @@
-"""Replies in the text of a file: what a script wrote, or what a person pasted."""
+"""Replies in the file that a script wrote."""
 
 import json
 import re
 from collections.abc import Iterator
 
 from reprofarm.errors import BadInput
-from reprofarm.verdict.replies.records import holds_reply, replies_of
+from reprofarm.verdict.replies.reading import Reading
+from reprofarm.verdict.replies.records import DECODER, Record, read_damaged_record, read_records
 from reprofarm.verdict.replies.reply import Reply
+from reprofarm.verdict.replies.streams import read_events
 
-_DECODER = json.JSONDecoder(strict=False)  # pasting turns "\n" into real line breaks
 _NOT_SPACE = re.compile(r"[^\s\ufeff]")
-_OBJECT_START = re.compile(r'\{\s*"')
-_MOST_FALSE_STARTS = 200  # each costs a pass over the text
+_STARTS_AS_A_STREAM = re.compile(r"\s*(?:data|event|error):")
+_CUT_OFF = object()  # stands for the value of a last line that was cut off
 
 
 def read_replies(text: str, field: str = "response") -> list[Reply]:
-    """Read JSON Lines, or JSON objects and arrays in any layout. A last line that was cut off is left out."""
-    replies: list[Reply] = []
+    """The replies alone. `read_file` also tells what was wrong beside them."""
+    return read_file(text, field).replies
+
+
+def read_file(text: str, field: str = "response") -> Reading:
+    """Reads JSON Lines, JSON objects and arrays in any layout, or server-sent events.
+
+    An error in the place of a reply is a problem, and so is a last line that was cut off. Other damage raises BadInput.
+    """
+    if _STARTS_AS_A_STREAM.match(text):
+        return read_events(text)
+    records: list[Record] = []
+    cut_line = Reading()
+    line, counted_to = 1, 0
     for offset, value in _values(text):
-        for number, record in enumerate(value if isinstance(value, list) else [value], 1):
-            try:
-                replies += [Reply(record)] if isinstance(record, str) else replies_of(record, field)
-            except BadInput as error:
-                item = f"item {number}: " if isinstance(value, list) else ""
-                raise _bad_line(text, offset, item + error.problem) from None
-    return replies
-
-
-def replies_in_pasted_text(text: str, field: str = "response") -> list[Reply]:
-    """The records with `field` anywhere in the text, or else the whole text as one plain reply."""
-    records = [record for record in _embedded_objects(text) if holds_reply(record, field)]
-    return [reply for record in records for reply in replies_of(record, field)] or [Reply(text)]
+        line += text.count("\n", counted_to, offset)
+        counted_to = offset
+        if value is _CUT_OFF:
+            cut_line = read_damaged_record(text[offset:], field, f"line {line} is cut off")
+        elif isinstance(value, list):
+            records += [Record(item, f"line {line}: item {number}") for number, item in enumerate(value, 1)]
+        else:
+            records.append(Record(value, f"line {line}"))
+    reading = read_records(records, field)
+    reading.add(cut_line)
+    return reading
 
 
 def _values(text: str) -> Iterator[tuple[int, object]]:
@@ -38,9 +49,10 @@ def _values(text: str) -> Iterator[tuple[int, object]]:
     while found := _NOT_SPACE.search(text, end):
         start = found.start()
         try:
-            value, end = _DECODER.raw_decode(text, start)
+            value, end = DECODER.raw_decode(text, start)
         except json.JSONDecodeError as error:
-            if end and _is_cut_off(text[start:]):
+            if _is_cut_off(text[start:]):
+                yield start, _CUT_OFF
                 return
             is_one_line = text[start:].partition("\n")[0].strip() not in ("{", "[", "[{")
             cause = error.msg.removesuffix(" at").removesuffix(" starting")
@@ -53,17 +65,6 @@ def _values(text: str) -> Iterator[tuple[int, object]]:
 def _is_cut_off(rest: str) -> bool:
     """The writer was stopped in mid-line. A last line that was finished and is wrong is damage."""
     return rest.startswith("{") and "\n" not in rest.rstrip() and not rest.endswith("}\n")
-
-
-def _embedded_objects(text: str) -> Iterator[object]:
-    end, false_starts = 0, 0
-    while false_starts < _MOST_FALSE_STARTS and (found := _OBJECT_START.search(text, end)):
-        try:
-            value, end = _DECODER.raw_decode(text, found.start())
-        except (RecursionError, ValueError):
-            end, false_starts = found.end(), false_starts + 1
-        else:
-            yield value
 
 
 def _bad_line(text: str, offset: int, problem: str) -> BadInput:

@@ -1,25 +1,107 @@
-"""One parsed JSON record, as a script or an OpenAI-compatible server writes it, turned into replies."""
+"""Parsed JSON records, as a script or an OpenAI-compatible server writes them, turned into replies."""
 
-from typing import Any
+import json
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, NamedTuple
 
+import msgspec
+from msgspec.structs import replace
+
+from reprofarm.agent import completion
 from reprofarm.errors import BadInput
+from reprofarm.verdict.replies.reading import SHORTEST_FRAGMENT, Reading
 from reprofarm.verdict.replies.reply import Reply
+from reprofarm.verdict.replies.streams import is_chunk, is_last_chunk, read_chunks
 
+DECODER = json.JSONDecoder(strict=False)  # pasting turns "\n" into real line breaks
 _ABSENT = object()
 _PROMPT_KEYS = ("prompt", "query", "question", "instruction", "input")
+_STRING_SO_FAR = r'"\s*:\s*"((?:[^"\\]|\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])*+)'
+
+
+class Record(NamedTuple):
+    value: Any
+    place: str  # such as "line 3"
+
+
+def read_records(records: Iterable[Record], field: str) -> Reading:
+    """Reads each record's replies, and joins streamed parts. Raises BadInput for a record of another kind."""
+    reading = Reading()
+    chunks: list[dict[str, Any]] = []
+    for record, place in records:
+        if chunks and not _goes_on(chunks[-1], record):
+            reading.add(read_chunks(chunks))
+            chunks = []
+        if is_chunk(record) or (chunks and is_last_chunk(record)):
+            chunks.append(record)
+            continue
+        try:
+            reading.replies += _replies_of(record, field)
+        except completion.NoReply as problem:
+            reading.problems.append(f"{place}: the server {problem}")
+        except BadInput as error:
+            raise BadInput(f"{place}: {error.problem}") from None
+    if chunks:
+        reading.add(read_chunks(chunks))
+    return reading
+
+
+def read_damaged_record(fragment: str, field: str, problem: str) -> Reading:
+    """Reads what is left of the reply in a record that is no valid JSON. That may be degenerate already."""
+    keys = re.escape(field.rpartition(".")[2])
+    if '"choices"' in fragment:
+        keys = "content|text|reasoning_content|reasoning"
+    strings = re.findall(f'"(?:{keys}){_STRING_SO_FAR}', fragment)
+    longest = DECODER.decode(f'"{max(strings, key=len, default="")}"')
+    text = longest.encode(errors="ignore").decode()  # the cut may have left half of a surrogate pair
+    return Reading([Reply(text, finish_reason="length")] if len(text) >= SHORTEST_FRAGMENT else [], [problem])
 
 
 def holds_reply(record: object, field: str) -> bool:
-    return _is_text(_follow(record, field)) or bool(_choices(record, field))
+    return _is_text(_follow(record, field)) or _is_completion(record, field) or is_chunk(record) or is_last_chunk(record)
 
 
-def replies_of(record: object, field: str) -> list[Reply]:
-    """The text at `field`, or else every choice of an OpenAI response. Raises BadInput when there is neither."""
+def error_in(record: object) -> str | None:
+    """Says what error a record reports, if it reports one."""
+    try:
+        _check_for_error(record)
+    except completion.NoReply as problem:
+        return f"the server {problem}"
+    return None
+
+
+def _check_for_error(record: object) -> None:
+    with suppress(RecursionError):
+        body = json.dumps(record, ensure_ascii=False)
+        completion.check_answer(body, is_stream=False)
+        if isinstance(record, dict) and list(record) == ["detail"]:  # FastAPI's errors
+            raise completion.NoReply(f"answered with an error: {body[:300]}")
+
+
+def _goes_on(chunk: dict[str, Any], record: Any) -> bool:
+    """Says whether a record belongs to the same stream as the chunk before it."""
+    if is_last_chunk(chunk) or not (is_chunk(record) or is_last_chunk(record)):
+        return False
+    choices = _objects(chunk.get("choices"), "finish_reason")
+    has_finished = not chunk.get("choices", True) or any(choice["finish_reason"] for choice in choices)
+    return not has_finished or record.get("id") == chunk.get("id")
+
+
+def _replies_of(record: object, field: str) -> list[Reply]:
+    """The text at `field`, or else every choice of an OpenAI response."""
+    if isinstance(record, str):
+        return [Reply(record)]
     value, prompt = _follow(record, field), _prompt(record)
     if _is_text(value):
+        # Beside a reply, `success: false` or a `code` may be a script's mark for a wrong answer.
+        if not _text(value) or _follow(record, "error") is not _ABSENT or field.startswith("choices."):
+            _check_for_error(record)
         return [_reply(value, prompt, _owner(record, field))]
-    if choices := _choices(record, field):
-        return [_reply(_choice_text(choice), prompt, choice) for choice in choices]
+    if _is_completion(record, field):
+        return [replace(reply, prompt=prompt) for reply in _choices(record)]
+    _check_for_error(record)
     if value is not _ABSENT:
         raise BadInput(f"the field {field!r} holds no text; name one inside it with dots, as in 'message.content'")
     if not isinstance(record, dict):
@@ -59,16 +141,21 @@ def _objects(value: object, *keys: str) -> list[dict[str, Any]]:
     return [item for item in items if isinstance(item, dict) and any(key in item for key in keys)]
 
 
-def _choices(record: object, field: str) -> list[dict[str, Any]]:
+def _is_completion(record: object, field: str) -> bool:
     if field.startswith("choices."):
-        return []  # the path was spelled out, so a mistake in it must show
+        return False  # the path was spelled out, so a mistake in it must show
+    choices = _follow(record, "choices")
     # A quiz has "choices" too, but none with a message or a finish reason.
-    return _objects(_follow(record, "choices"), "message", "finish_reason", "logprobs")
+    return choices == [] or bool(_objects(choices, "message", "finish_reason", "logprobs"))
 
 
-def _choice_text(choice: dict[str, Any]) -> str:
-    fields = ("message.content", "text", "message.reasoning_content", "message.reasoning", "message.refusal")
-    return next(filter(None, (_text(_follow(choice, field)) for field in fields)), "")
+def _choices(record: object) -> list[Reply]:
+    replies = msgspec.convert(completion.read_replies(json.dumps(record), is_stream=False), list[Reply])
+    for number, (reply, choice) in enumerate(zip(replies, _follow(record, "choices"), strict=False)):
+        if not reply.tokens:  # a plain completion gives its log-probabilities in another form
+            tokens, top_logprobs = _logprobs(_follow(choice, "logprobs"))
+            replies[number] = replace(reply, tokens=tokens, top_logprobs=top_logprobs)
+    return replies
 
 
 def _owner(record: object, field: str) -> object:
