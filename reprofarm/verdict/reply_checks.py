@@ -1,15 +1,17 @@
 """What a run's model replies show: whether they are sound, degenerate, or off a recorded reference."""
 
+from codecs import BOM_UTF8
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from reprofarm.agent.artifacts import MAX_REPLIES_BYTES
 from reprofarm.errors import BadInput
 from reprofarm.scenario.schema import Setup
 from reprofarm.verdict.evidence import Evidence
 from reprofarm.verdict.outcome import Failure, observed_failure
 from reprofarm.verdict.recorded import read_recorded
 from reprofarm.verdict.replies.batch import assess_replies, flags_needed
-from reprofarm.verdict.replies.files import read_replies
+from reprofarm.verdict.replies.files import read_file, read_replies
 from reprofarm.verdict.replies.reference import compare
 from reprofarm.verdict.replies.reply import Reply
 
@@ -37,6 +39,17 @@ def _written_replies(setup: Setup, evidence: Evidence) -> list[Reply]:
     return [reply for text in evidence.reply_files for reply in read_replies(text, setup.replies.field)]
 
 
+def _file_problems(setup: Setup, evidence: Evidence) -> list[str]:
+    """Returns the errors and the cut ends that stand among the script's replies."""
+    if setup.replies is None:
+        return []
+    problems = [problem for text in evidence.reply_files for problem in read_file(text, setup.replies.field).problems]
+    kept_bytes = sum(len(text.encode(errors="replace")) + len(BOM_UTF8) for text in evidence.reply_files)
+    if kept_bytes >= MAX_REPLIES_BYTES:  # the agent made the cut, not the script
+        return [problem for problem in problems if not problem.endswith(("is cut off", "broke off its stream"))]
+    return problems
+
+
 def examine_run(setup: Setup, evidence: Evidence) -> list[ReplyFinding]:
     """Returns what is wrong with a run's replies."""
     try:
@@ -48,7 +61,9 @@ def examine_run(setup: Setup, evidence: Evidence) -> list[ReplyFinding]:
     fetched = [reply for exchange in evidence.exchanges if not exchange.reply for reply in exchange.other_replies]
     if fetched and (degenerate := _degenerate(setup, fetched)):
         findings.append(degenerate)
-    if setup.replies and not _written_replies(setup, evidence):
+    if problems := _file_problems(setup, evidence):
+        findings.append(_absence(f"wrote something other than whole replies ({problems[0]})"))
+    elif setup.replies and not _written_replies(setup, evidence):
         findings.append(_absence(f"wrote no replies to {setup.replies.file}"))
     return findings
 
