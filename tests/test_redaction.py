@@ -12,6 +12,7 @@ FORMS_OF_A_KEY = [
     *("my token is @@", "API key @@", "| api_key | @@ |", "login(token='@@')", "令牌：@@", "密钥是@@"),
     *("密码：\n@@", 'docker run -e "MY_SERVICE_KEY=@@"', "https://example.org/?a=1&token=@@&b"),
     *("https://@@@example.org/x.git", "https://example.org/x?sv=1&sig=@@", "got Bearer @@ from"),
+    *("访问令牌（token）：@@", "api.login('@@')", "Incorrect API key provided: @@.", "PASSWORD='{@@}'"),
     *("API_KEY_PROD=@@", 'LITELLM_SALT_KEY="@@"'),
     *("--api-key first1key @@ --port 1", "--api-key\n  @@", "aws configure set aws_secret_access_key @@"),
     "-----BEGIN FAKE PRIVATE KEY-----\n@@\n@@\n-----END",
@@ -26,6 +27,8 @@ FORMS_OF_ANY_SECRET = [
     *("- name: HF_TOKEN\n  value: @@", '{"name": "HF_TOKEN", "value": "@@"}', "password: |\n  @@"),
     *("export HF_TOKEN=@@", "AWS_SECRET_ACCESS_KEY: @@", "ENV HF_TOKEN @@", '$env:HF_TOKEN="@@"', "PGPASSWORD=@@ psql"),
     *('HF_TOKEN=$(echo -n "@@" | base64)', "as user `me` and password `@@`", "Received API Key = @@, so"),
+    *("--api-key first @@ --port 1", "--api-key   \n   @@ --port 1", "--api-key=-@@", "- value: @@\n  name: HF_TOKEN"),
+    *("--model_args a=b,api_key=@@,n=1", '{"Authorization": "Bearer " + "@@"}', "http_proxy=me:@@@example.org"),
     *("export PASSWORD='$@@'", "HF_TOKEN=${HF_TOKEN:-@@}", "PASSWORD=a&b,@@", "Server=x;Password=@@;"),
     *("OpenAI(api_key='@@')", "Namespace(host=None, api_key=['first', '@@'], port=1)", "{'api_key': ['@@']}"),
     *('api_key: str = "@@"', 'os.getenv("HF_TOKEN", "@@")', 'os.environ["HF_TOKEN"] = "@@"', "apiKey: '@@',"),
@@ -79,6 +82,7 @@ def test_ordinary_text_is_left_alone(text):
 
 def test_only_the_secret_goes():
     assert redact(f"serve --api-key {FAKE} Qwen/Qwen3-8B") == "serve --api-key REDACTED Qwen/Qwen3-8B"
+    assert redact(f"serve --api-key {FAKE} gpt2 --port 1") == "serve --api-key REDACTED gpt2 --port 1"
     assert redact(f"f(api_key='{FAKE}', n=1)") == "f(api_key='REDACTED', n=1)"
     assert redact(f"/x?token={FAKE}&n=1") == "/x?token=REDACTED&n=1"
     assert redact(f"PASSWORD={FAKE * 50};ls") == "PASSWORD=REDACTED;ls"
@@ -101,6 +105,6 @@ def test_data_is_redacted_by_its_keys_too():
 
 
 def test_the_secrets_of_variables_and_commands_are_their_values():
-    settings = [{"MIRROR": "https://me:in-a-url@example.org", "MAX_TOKEN": "512"}, "serve --api-key key-1 key-2"]
+    settings = [{"MIRROR": "https://me:in-a-url@example.org", "MAX_TOKEN": "512"}, "serve /m --api-key key-1 key-2"]
     assert secrets_in(settings) == {"in-a-url", "key-1", "key-2"}
     assert [is_secret("HF_TOKEN", value) for value in ("a", "$HF_TOKEN", "", None)] == [True, False, False, False]

@@ -6,7 +6,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 from reprofarm.secret_forms import Found
-from reprofarm.secret_forms.words import NAME_END, fits_name, is_real_value, kind_of_name, looks_made_up, looks_random
+from reprofarm.secret_forms.words import (
+    NAME_END,
+    fits_name,
+    is_real_value,
+    kind_of_name,
+    looks_made_up,
+    looks_random,
+    may_hold_a_name,
+)
 
 _LONGEST_NAME = 64
 _MOST_VALUES = 50
@@ -14,13 +22,15 @@ _READ_AHEAD = 200  # characters of a bare value that decide whether it is a secr
 
 _NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
 _FIRST_OF_TWO_WORDS = r"(?i)(?:\b(?:api|access|secret|auth|license|hf|face|admin|app) |访问)$"
-_AFTER_NAME = r"""(?:\\{0,3}['"`”’]\]?|\*\*|】)?"""
+_AFTER_NAME = r"""(?:\\{0,3}['"`”’]\]?|\*\*|[】）])?"""
 _SPACE = r"[ \t\u3000\xa0]"
 _NEXT_LINE = r"[ \t]{0,80}+(?:#[^\n]{0,200}+)?\r?\n[ \t]{0,80}+"
 _CONTINUED_LINE = rf"(?:{_SPACE}{{0,80}}+(?:\\{{1,2}}|(?<= )[`^])(?:\s{{1,200}}+(?:> )?)){{1,5}}"
 _NEXT_ARGUMENT = (
     rf"(?:{_CONTINUED_LINE}|{_NEXT_LINE}-[ \t]+|,\s{{0,80}}+(?=\\*['\"]|[^\s,]{{1,200}}[,\]])|{_SPACE}{{1,8}}+)"
 )
+_WRAPPED = r"[ \t]{0,200}+\r?\n[ \t]{0,200}+(?=[\w-]{6,200}+ +--)"  # a terminal broke the command's line
+_VALUE_BEFORE_NAME = r"- value: (?=[^\n]*\n +name: \w+$)"
 
 # What may stand between a name and its value. The first that fits is taken.
 _LINKS = {
@@ -35,7 +45,7 @@ _LINKS = {
     "assigned": rf"{_SPACE}{{0,40}}+(?::=|=>|[=＝:：]|%3D)(?:\*\*(?= ))?(?:{_CONTINUED_LINE}|{_SPACE}{{0,40}}+)",
     "element": r">(?=[^<>\s]{1,300}</)",
     "argument": r", ?(?=b?['\"])",
-    "said": rf" {{1,40}}\| {{1,3}}| (?:is|was|to):? | ?(?:设置|设|改)?[是为成][:：]? ?|{_SPACE}{{1,40}}+|(?<=[^\0-~])",
+    "said": rf" {{1,40}}\| {{1,3}}| (?:is set to|is|was|to|provided):? | ?（| ?(?:设置|设|改)?[是为成][:：]? ?|{_SPACE}{{1,40}}+|(?<=[^\0-~])",
 }
 _LINK = _AFTER_NAME + "(?:" + "|".join(f"(?P<{name}>{pattern})" for name, pattern in _LINKS.items()) + ")"
 _LIST_START = r"(?:[\[(]\s{0,80}+(?=\\*['\"])|\[(?=[^\[\]\s]{1,200}(?:, |\])))"
@@ -43,7 +53,7 @@ _NEXT_IN_LIST = r",\s{0,80}+"
 _AUTH_SCHEME = r"(?i)(?:bearer|basic|token|(?:api-?)?key|negotiate)(?: +|$)"
 
 _QUOTED = (
-    r"(?:SecretStr\(|[bfru])?(?:"
+    r"""(?:SecretStr\(|[bfru]|['"]Bearer ['"] ?\+ ?(?=['"]))?(?:"""
     r"""(?P<mark>\\{1,3}['"]|['"`])(?P<text>(?:(?!(?P=mark))(?:\\.|[^\n\\])){0,4000}+)(?P=mark)"""
     r"|[“‘「](?P<wide>[^”’」\n]{0,300}+)[”’」])"
 )
@@ -52,8 +62,8 @@ _BARE = r"""['"“<]?(?P<text>(?:[!#-%(-+\--:=?-\[\]-_a-{}~]|[,&](?![\w.-]{0,40}
 # In `input("Password: ")` the quote ends a string, and what follows it is code.
 _AFTER_A_STRING = r"""['"`](?:[\s,)\]};]|\+ ?\w+ ?[+),]|\.format|$)"""
 _SENTENCE_WORDS = frozenset(
-    "a an and are arg args argument as but can does flag flags for from has if in is it not of option "  # noqa: SIM905
-    "or param parameter required requires set should that the then to value was when which will with".split()
+    "a an and are arg args argument as but can command-line does flag flags for from has if in is it "  # noqa: SIM905
+    "not of option or param parameter required requires set should that the then to value was when which will with".split()
 )
 _DEFINITION = r"(?m)^[ \t]*+(\w++)(?:: [\w\[\]| ]{1,40}?)? ?= ?|\b(?:def \w++\(|for |import )([^\n]{0,200})| as (\w+)"
 
@@ -74,6 +84,8 @@ def find_labelled(text: str) -> Iterator[Found]:
     reader = _Reader(text)
     # Only this letter changes its length in lower case, which would shift every place after it.
     lower = text.replace("İ", "i").lower()
+    if not may_hold_a_name(lower):
+        return
     done = 0
     for ending in re.finditer(NAME_END, lower):
         if ending.start() >= done:
@@ -100,14 +112,22 @@ class _Reader:
             name = first[0] + name
         if kind_of_name(name) == "ordinary":
             return
-        if name.startswith("-") and (gap := self._match(rf"{_AFTER_NAME}(?:[=＝]|{_NEXT_ARGUMENT})", end)):
-            yield from self._flag_values(name, gap)
+        if name.startswith("-") and (gap := self._match(rf"{_AFTER_NAME}(?:[=＝]|{_WRAPPED}|{_NEXT_ARGUMENT})", end)):
+            yield from self._flag_values(name, lead, gap)
+        elif lead.endswith("name: ") and (
+            earlier := re.search(_VALUE_BEFORE_NAME, self._text[max(0, end - 400) : end])
+        ):
+            value = self._value_at(max(0, end - 400) + earlier.end())
+            if value and self._is_secret(name, value):
+                yield value.place
         elif link := self._match(_LINK, end):
             yield from self._setting_values(name, lead, link)
 
-    def _flag_values(self, flag: str, gap: re.Match[str]) -> Iterator[Found]:
+    def _flag_values(self, flag: str, lead: str, gap: re.Match[str]) -> Iterator[Found]:
         value = self._value_at(gap.end())
-        if value is None or value.text.startswith("-") or value.text in _SENTENCE_WORDS:
+        if value is None or value.text in _SENTENCE_WORDS:
+            return
+        if value.text.startswith("-") and not gap[0].endswith("="):  # the next flag
             return
         if gap[0] == "` " and value.text.isalpha():  # the flag was quoted in a sentence
             return
@@ -118,10 +138,19 @@ class _Reader:
             return
         # vLLM takes several keys. A model's name, a path or the rest of a sentence may follow as well.
         for later in self._values_after(value, _NEXT_ARGUMENT):
-            if not re.fullmatch(r"[\w$][\w!@#$%^&*+=-]*", later.text) or re.fullmatch(r"[A-Z]?[a-z]*", later.text):
+            if not self._is_further_key(later, may_be_the_model=lead.endswith("serve ")):
                 return
             if self._is_secret(flag, later):
                 yield self._whole(later)
+
+    def _is_further_key(self, value: _Value, *, may_be_the_model: bool) -> bool:
+        if not re.fullmatch(r"[\w$][\w!@#$%^&*+=-]*", value.text) or value.text in _SENTENCE_WORDS:
+            return False
+        if may_be_the_model:
+            return looks_random(value.text)
+        if re.fullmatch(r"[A-Z]?[a-z]{1,11}", value.text):  # a word counts only if the command goes on after it
+            return bool(self._match(rf"{_NEXT_ARGUMENT}['\"]?--", value.after))
+        return True
 
     def _setting_values(self, name: str, lead: str, link: re.Match[str]) -> Iterator[Found]:
         opening = self._match(_LIST_START, link.end())
@@ -154,7 +183,8 @@ class _Reader:
         if link.lastgroup == "said" and re.search(r"(?:\b(?:ENV|setenv|setx)|\blogin \S+)\s+$", lead):
             return value.text not in _SENTENCE_WORDS and not self._match(r" [a-z]", value.after)
         if link.lastgroup == "argument" and lead.endswith(("('", '("', "(b'")):
-            return not value.text.isupper() or looks_made_up(value.text)
+            is_another_name = value.text.isupper() or kind_of_name(value.text) != "ordinary"
+            return not is_another_name or looks_made_up(value.text)
         if link.lastgroup == "said" and "|" in link[0] and not lead.rstrip(" `*").endswith("|"):
             return False  # a pipe, not a table
         if link.lastgroup == "said" and value.quote and name.lower() == "password":
@@ -174,7 +204,7 @@ class _Reader:
         if re.match(r"[A-Za-z_]+(?:\.\w+)*[(\[]|[a-z_]+\.[A-Z_]+$", value.text):
             return True
         is_shell_variable = name.isupper() and link == "="
-        is_yaml = link.startswith(":") and "=" not in link
+        is_yaml = link.rstrip().endswith(":") and not link.startswith(("'", '"'))
         identifier = re.fullmatch(r"([A-Za-z_]\w*)(\.[a-z_.]+)?(?:,\w+)*", value.text)
         if is_shell_variable or not identifier or looks_random(value.text):
             return False
@@ -182,12 +212,13 @@ class _Reader:
             return True
         if is_yaml or " " in name:
             return False
-        is_argument = self._match(r"[,)}]", value.after) and not looks_made_up(value.text)
+        is_argument = self._match(r"[)}]|,(?:\s|$)|,\w+=[^\n]{0,200}\)", value.after) and not looks_made_up(value.text)
         return bool(is_argument or identifier[2] or kind_of_name(identifier[1]) != "ordinary")
 
     def _is_sentence(self, name: str, link: str, value: _Value) -> bool:
         """As in `Invalid password: please try again`."""
-        if not re.fullmatch(r"[A-Z]?[a-z]+", value.text) or "=" in link:
+        word = r"[A-Z]?[a-z]+" if kind_of_name(name) == "secret" else r"[A-Za-z-]+"
+        if not re.fullmatch(word, value.text) or "=" in link:
             return False
         return value.text.lower() in _SENTENCE_WORDS or bool(self._match(r",? [A-Za-z]", value.after))
 

@@ -50,6 +50,9 @@ _COMMANDS = (
     ("mysql", _after("mysql", "-p") + _ARGUMENT),
     ("redis-cli", _after("redis-cli", rf"-a{_GAP}") + _ARGUMENT),
     ("wandb login", r"wandb login (?:--relogin )?(\w{16,300})"),
+    ("login(", r"""\blogin\(['"]([\w-]{16,300})['"]\)"""),
+    ("hooks.slack.com/", r"hooks\.slack\.com/services/([\w/]{10,200})"),
+    ("_proxy=", r"_proxy=['\"]?[\w.-]{1,100}:([^\s/@]{1,200})@"),
     ("uth", r"""(?:\bauth ?= ?|BasicAuth)\( ?['"][^'"\n]{0,100}['"], ?(?:'([^'\n]{1,300})'|"([^"\n]{1,300})")"""),
 )  # fmt: skip
 

@@ -1,6 +1,7 @@
 """Which names announce a secret, and which values can be one."""
 
 import re
+import string
 from functools import lru_cache
 from typing import Literal
 
@@ -12,10 +13,11 @@ NameKind = Literal["secret", "ambiguous", "ordinary"]
 # How a telling name ends, in lower case.
 NAME_END = (
     r"(?:token|key(?:s|[_-]?id)?|secret|pass(?:word|wd|phrase)?|pwd|credentials?|cookie|sig(?:nature)?"
-    r"|auth(?:orization)?|pat|ak(?<![a-z]ak)|sk(?<![a-z]sk))(?:_?[0-9]{1,2})?(?![a-z0-9_-])"
+    r"|auth(?:orization)?|pat(?<=_pat)|ak(?<=_ak)|sk(?<=_sk))(?:_?[0-9]{1,2})?(?![a-z0-9_-])"
     r"|(?:key(?<=api_key)|key(?<=secret_key)|token(?<=hf_token)|password)_[a-z0-9]{1,12}(?![a-z0-9_-])"  # API_KEY_PROD
     r"|密码|密碼|口令|令牌|[密秘私]钥|[密金]鑰|凭证|授权码"
 )
+_WORDS_IN_NAMES = ("token", "key", "secret", "pass", "pwd", "credential", "cookie", "sig", "auth", "_pat", "_ak", "_sk")
 _SECRET_NAME = (
     r"(?:password|passwd|passphrase|secret|credentials?|authorization|cookie|(?:amz|goog)_signature"
     r"|(?:api|access|secret|private|license|auth|admin|master|account|subscription|app|encryption|signing|salt)_?key(?:s|_?id)?"
@@ -35,31 +37,39 @@ _ORDINARY_NAME = (
 )
 _NO_VALUE = (
     rf"(?i)none|null|nil|empty|true|false|yes|no|on|off|unset|undefined|n/a|str|string|bytes|bool|int|any|{REDACTED}|\W*|x+|\d{{1,2}}"
-    r"|<[a-z_ .|/-]*>|\[[a-z_ ]*\]|\(unset\)|[\w-]{0,8}(?:\.\.\.|…|\*\*\*+)|[\w-]{0,8}(?:\$[({].*|\{[\w.]+\})"
+    r"|<[a-z_ .|/-]*>|\[[a-z_ ]*\]|\(unset\)|[\w-]{0,8}(?:\.\.\.|…|\*\*\*+)|[\w-]{0,8}(?:\$\(.*\)|\$\{.*\}|\{[a-z_.]+\})"
 )
 _REFERENCE = (
-    r"\$(?:env:)?(?:[A-Z_][A-Z0-9_]*|[a-z_][A-Za-z_]*|\d)(?![\w@#!%])|\$[({]|\{\{|\{[\w.\[\]'()]*(?:\}|$)|%\w+%|%s$"
+    r"\$(?:env:)?(?:[A-Z_][A-Z0-9_]*|[a-z_][A-Za-z_]*|\d)(?![\w@#!%])|\$[({]|\{\{|\{(?:[a-z_][a-z0-9_]*|[A-Z_][A-Z0-9_]*)?(?:[.\[(:!}]|$)|%\w+%|%s$"
     r"|os\.environ/"
 )
-_PLACE = r"(?:~|\.{0,2})/[a-z_.][a-z0-9_.-]*(?:/|$)|[A-Z]:\\|\w+://|[\w./-]+\.(?:pem|key|json|txt|crt|ya?ml)$"
+_PLACE = r"(?:~|\.{0,2})/[a-z_.][a-z0-9_.-]*/|~/|\./|[A-Z]:\\|\w+://|[\w./-]+\.(?:pem|key|json|txt|crt|ya?ml)$"
 _LONG = 12  # characters
+_LONGER_THAN_WORDS = 16
+
+
+def may_hold_a_name(lower_case: str) -> bool:
+    """A quick test that spares most outputs the time of compiling the patterns."""
+    return not lower_case.isascii() or any(word in lower_case for word in _WORDS_IN_NAMES)
 
 
 @lru_cache(maxsize=4096)
 def kind_of_name(name: str) -> NameKind:
     """Says how surely the name of a variable, flag, field or header announces a secret."""
+    if name in ("PWD", "OLDPWD") or not may_hold_a_name(name.lower()):
+        return "ordinary"
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[ .-]", "_", name).lower().strip("_")
-    if not re.search(rf"(?:{NAME_END})$", words):
+    ending = next((each for each in re.finditer(NAME_END, words) if each.end() == len(words)), None)
+    if ending is None:
         return "ordinary"
     words = words.rstrip("0123456789_")
     if re.search(_ORDINARY_NAME, words) and words != "use_auth_token":
         return "ordinary"
     if re.search(_SECRET_NAME, words) or name == "--token":
         return "secret"
-    last_word = words.rpartition("_")[2]
-    if name.isupper() and last_word == "token":
+    if name.isupper() and words.rpartition("_")[2] == "token":
         return "secret"
-    is_part_of_a_word = re.fullmatch(rf"[a-z]+(?:{NAME_END})", last_word) and not re.fullmatch(NAME_END, last_word)
+    is_part_of_a_word = ending.start() > 0 and words[ending.start() - 1] in string.ascii_lowercase  # as in `monkey`
     return "ordinary" if is_part_of_a_word else "ambiguous"
 
 
@@ -75,9 +85,11 @@ def fits_name(name: str, value: str) -> bool:
         return not is_token_number
     if name.lower() in ("key", "keys", "signature") and re.fullmatch(r"[0-9a-fx-]+", value):
         return False  # a hash
-    if name.isupper() and name.endswith(("_KEY", "_PASS", "_PWD")):
+    if name.isupper() and name.lstrip("_").endswith(("_KEY", "_PASS", "_PWD")):
         return looks_made_up(value) or len(value) >= _LONG
-    return looks_random(value) or (name.lower().endswith("token") and is_long_phrase(value))
+    if name.lower().endswith("token") and is_long_phrase(value):
+        return not value.endswith("Token")  # a type's name
+    return looks_random(value)
 
 
 def is_real_value(value: str) -> bool:
@@ -94,6 +106,8 @@ def looks_made_up(value: str) -> bool:
 
 def is_long_phrase(value: str) -> bool:
     """True for `blue_heron_lake`, which is too long for a model's token and is no single word."""
+    if len(value) >= _LONGER_THAN_WORDS and value.isascii() and value.isalpha():
+        return True
     return len(value) >= _LONG and bool(re.fullmatch(r"[A-Za-z0-9][a-z0-9]*[A-Z_-][\w-]*", value))
 
 

@@ -60,7 +60,9 @@ def read_damaged_record(fragment: str, field: str, problem: str) -> Reading:
 
 
 def holds_reply(record: object, field: str) -> bool:
-    return _is_text(_follow(record, field)) or _is_completion(record, field) or is_chunk(record) or is_last_chunk(record)
+    return (
+        _is_text(_follow(record, field)) or _is_completion(record, field) or is_chunk(record) or is_last_chunk(record)
+    )
 
 
 def error_in(record: object) -> str | None:
