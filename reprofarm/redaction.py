@@ -51,12 +51,18 @@ class Redactor:
             return [self.data(each, name, is_code=is_code) for each in value]
         if not isinstance(value, str):
             return value
-        if name in _IDENTIFYING_FIELDS and value and not re.search(r"[\s=@]", value) and not _find_forms(value):
+        if name in _IDENTIFYING_FIELDS and not is_code and self._is_identifier(value):
             return value
         if fits_name(name, value) and not (is_code and _is_short_word(value)):
             scheme = re.match(r"(?:Bearer|Basic) ", value)
             return scheme[0] + REDACTED if scheme else REDACTED
         return self.code(value) if is_code else self.text(value)
+
+    def _is_identifier(self, value: str) -> bool:
+        """True for a name or a path, even if a password such as `my-server` happens to be a part of it."""
+        if re.search(r"\s", value):
+            return False
+        return not _find_forms(value) and not any(known in value and looks_random(known) for known in self._known)
 
     def _find(self, text: str) -> list[Found]:
         places = _find_forms(text)

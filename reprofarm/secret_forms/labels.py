@@ -203,7 +203,7 @@ class _Reader:
             return True
         if re.match(r"[A-Za-z_]+(?:\.\w+)*[(\[]|[a-z_]+\.[A-Z_]+$", value.text):
             return True
-        is_shell_variable = name.isupper() and link == "="
+        is_shell_variable = name.isupper() and link in ("=", ":-")
         is_yaml = link.rstrip().endswith(":") and not link.startswith(("'", '"'))
         identifier = re.fullmatch(r"([A-Za-z_]\w*)(\.[a-z_.]+)?(?:,\w+)*", value.text)
         if is_shell_variable or not identifier or looks_random(value.text):
