@@ -12,7 +12,8 @@ from reprofarm.verdict.replies.streams import holds_events, read_events, without
 
 _OBJECT_START = re.compile(r'\{\s*"')
 _MOST_FALSE_STARTS = 200  # each costs a pass over the text
-_NOTHING = re.compile(r"[\s\ufeff]*(?:\[\s*\]|\{\s*\}|null)?\s*")
+_NOTHING = re.compile(r"[\s\ufeff]*+(?:null|data:)?[\s\[\]{}]{0,6}\s*")
+_LIST_OF_RECORDS = re.compile(r"\s*\[\s*\{")
 # What a proxy, curl or a client library prints in the place of an answer.
 _ERROR_TEXT = re.compile(
     r"\s*(?:HTTP/[\d.]+ [45]\d\d|curl: \(\d+\)|Traceback \(most recent call last\)|upstream connect error"
@@ -43,6 +44,8 @@ def read_pasted_text(text: str, field: str = "response") -> Reading:
     records = [piece for piece in pieces if holds_reply(piece.value, field)]
     reading.add(read_records([Record(piece.value, f"line {piece.line}") for piece in records], field))
     reading.add(_read_other_pieces(text, pieces, field, is_beside_replies=bool(reading.replies)))
+    if records and _LIST_OF_RECORDS.match(text) and "]" not in text[records[-1].end :]:
+        reading.problems.append("the list of replies is cut off")
     if records and not reading.problems:
         reading.problems += _stray_lines(text, records)
     if reading.replies or reading.problems:
