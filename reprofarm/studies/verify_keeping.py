@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import asdict
 
 from reprofarm.errors import BadInput, FarmFault
-from reprofarm.store.run_index import describe_discreetly
+from reprofarm.scenario.changes import describe_change
 from reprofarm.store.summary import Summary
 from reprofarm.store.verifications import StoredFix, StoredSide, StoredVerification, Verifications
 from reprofarm.studies.farm import Farm
@@ -39,10 +39,10 @@ def _stored_fix(farm: Farm, fix: "FixVerdict", *, is_named: bool) -> StoredFix:
 
 
 def _describe_change(farm: Farm, after: Summary | None) -> str:
-    """The verdict's own description cuts long values, and half a secret would not be recognised as one."""
+    """The change that the changed side ran with. Empty if that side never ran."""
     with suppress(BadInput):
         if after and (change := farm.results.read(after.id).change):
-            return describe_discreetly(change)
+            return describe_change(change)
     return ""
 
 
