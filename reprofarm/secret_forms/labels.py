@@ -45,7 +45,10 @@ _LINKS = {
     "assigned": rf"{_SPACE}{{0,40}}+(?::=|=>|[=＝:：]|%3D)(?:\*\*(?= ))?(?:{_CONTINUED_LINE}|{_SPACE}{{0,40}}+)",
     "element": r">(?=[^<>\s]{1,300}</)",
     "argument": r", ?(?=b?['\"])",
-    "said": rf" {{1,40}}\| {{1,3}}| (?:is set to|is|was|to|provided):? | ?（| ?(?:设置|设|改)?[是为成][:：]? ?|{_SPACE}{{1,40}}+|(?<=[^\0-~])",
+    "said": (
+        r" {1,40}\| {1,3}| (?:is set to|is|was|to|provided):? | ?（| ?(?:设置|设|改)?[是为成][:：]? ?"
+        rf"|{_SPACE}{{1,40}}+|(?<=[^\0-~])"
+    ),
 }
 _LINK = _AFTER_NAME + "(?:" + "|".join(f"(?P<{name}>{pattern})" for name, pattern in _LINKS.items()) + ")"
 _LIST_START = r"(?:[\[(]\s{0,80}+(?=\\*['\"])|\[(?=[^\[\]\s]{1,200}(?:, |\])))"
@@ -63,9 +66,14 @@ _BARE = r"""['"“<]?(?P<text>(?:[!#-%(-+\--:=?-\[\]-_a-{}~]|[,&](?![\w.-]{0,40}
 _AFTER_A_STRING = r"""['"`](?:[\s,)\]};]|\+ ?\w+ ?[+),]|\.format|$)"""
 _SENTENCE_WORDS = frozenset(
     "a an and are arg args argument as but can command-line does flag flags for from has if in is it "  # noqa: SIM905
-    "not of option or param parameter required requires set should that the then to value was when which will with".split()
+    "not of option or param parameter required requires set should that the then to value was when which "
+    "will with".split()
 )
-_DEFINITION = r"(?m)^[ \t]*+(\w++)(?:: [\w\[\]| ]{1,40}?)? ?= ?|\b(?:def \w++\(|for |import )([^\n]{0,200})| as (\w+)"
+_DEFINITION = (
+    r"(?m)^[ \t]*+(\w++)(?:: [\w\[\]| ]{1,40}?)? ?= ?"  # an assignment
+    r"|^[ \t]*+(?:async )?(?:def \w++\(|for |import |from \S+ import )([^\n]{0,200})"
+    r"| as (\w+):"
+)
 
 
 class _Value(NamedTuple):

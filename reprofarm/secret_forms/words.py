@@ -36,8 +36,10 @@ _ORDINARY_NAME = (
     r"|(?:forward|backward|fusion|grad|custom|pre|post)_pass)$"
 )
 _NO_VALUE = (
-    rf"(?i)none|null|nil|empty|true|false|yes|no|on|off|unset|undefined|n/a|str|string|bytes|bool|int|any|{REDACTED}|\W*|x+|\d{{1,2}}"
-    r"|<[a-z_ .|/-]*>|\[[a-z_ ]*\]|\(unset\)|[\w-]{0,8}(?:\.\.\.|…|\*\*\*+)|[\w-]{0,8}(?:\$\(.*\)|\$\{.*\}|\{[a-z_.]+\})"
+    rf"(?i)none|null|nil|empty|true|false|yes|no|on|off|unset|undefined|n/a|str|string|bytes|bool|int|any"
+    rf"|{REDACTED}|\W*|x+|\d{{1,2}}"
+    r"|<[a-z_ .|/-]*>|\[[a-z_ ]*\]|\(unset\)"
+    r"|[\w-]{0,8}(?:\.\.\.|…|\*\*\*+|\$\(.*\)|\$\{.*\}|\{[a-z_.]+\})"
 )
 _REFERENCE = (
     r"\$(?:env:)?(?:[A-Z_][A-Z0-9_]*|[a-z_][A-Za-z_]*|\d)(?![\w@#!%])|\$[({]|\{\{|\{(?:[a-z_][a-z0-9_]*|[A-Z_][A-Z0-9_]*)?(?:[.\[(:!}]|$)|%\w+%|%s$"
