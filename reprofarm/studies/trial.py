@@ -81,6 +81,7 @@ class Trial:
             files = read_files(folder)  # only now, as the build writes the lock
             if before in (None, files.digest):
                 return environment, models, files
+            self.runner.builder.discard(environment)  # it is named for the files before the edit, but may hold the new
         raise FarmFault("the scenario's files, which its build steps read, were edited meanwhile; run it again")
 
     @property

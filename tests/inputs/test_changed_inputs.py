@@ -11,7 +11,7 @@ from reprofarm.environment.lock import Lock, write_lock
 from reprofarm.errors import FarmFault
 from reprofarm.hardware.host import THIS_HOST
 from reprofarm.runners.asset_stamps import asset_stamps
-from reprofarm.scenario.folder import own_entries, own_files_digest, read_files
+from reprofarm.scenario.folder import folder_archive, own_entries, own_files_digest, read_files
 from reprofarm.scenario.pool import RunnerConfig
 from reprofarm.scenario.schema import Change
 from reprofarm.store.present import Present
@@ -185,3 +185,36 @@ def test_runs_from_before_a_range_moved_are_not_counted_with_later_ones(desk):
     scenario = farm.workspace.scenario(desk.name)
     history = History(farm.results, scenario, Present(farm.workspace, farm.pool))
     assert [result.id for result in history.of(farm.results.read(earlier).as_run).results] == later
+
+
+@pytest.mark.docker
+@pytest.mark.slow
+def test_an_image_that_was_built_from_half_edited_files_is_not_kept(desk, monkeypatch):
+    desk.scenario(launch="cmp version /built", build=["cp version /built"], files={"version": "1"})
+
+    def edit_then_archive(*arguments):
+        (desk.folder / "version").write_text("2")
+        return folder_archive(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("reprofarm.environment.layers.folder_archive", edit_then_archive)
+        assert desk.repro().verdict == "clean"
+    (desk.folder / "version").write_text("1")
+    assert desk.repro().verdict == "clean"
+
+
+@pytest.mark.docker
+@pytest.mark.slow
+def test_nothing_is_reused_for_a_range_once_it_resolves_to_another_release(desk, index, monkeypatch, tmp_path):
+    index.add("lib", "1.0", BUG)
+    index.add("lib", "2.0")
+    desk.scenario("import lib", pins=["lib==1.0"], status="fixed")
+    desk.pool(stacks={"next": {"pins": ["lib>=2"]}})
+    change = Change(pins=("lib>=2",))
+    assert [reused(desk, stacks=["next"]), reused(desk, stacks=["next"])] == [[False], [True]]
+    assert [resumed(desk, change), resumed(desk, change)] == [(0, "clean"), (1, "clean")]
+
+    index.add("lib", "3.0", BUG)
+    monkeypatch.setenv("REPROFARM_CACHE", str(tmp_path / "without the last resolution"))
+    assert reused(desk, stacks=["next"]) == [False]
+    assert resumed(desk, change) == (0, "reproduced")
