@@ -28,3 +28,7 @@ class FarmFault(FarmError):
     """The farm, a runner or the index failed. It says nothing about the software under test."""
 
     node: str | None = None  # of a cluster, where the fault is that one's
+
+
+class IndexFault(FarmFault):
+    """An index, a mirror or a pin's server failed, or could not be reached."""
