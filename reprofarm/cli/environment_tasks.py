@@ -21,7 +21,8 @@ def lock(name: str, *, setup: str | None = None, runner: str | None = None, fres
     farm = open_farm()
     scenario = farm.workspace.scenario(name)
     chosen, builder = choose_builder(farm, setups_named(scenario, setup), runner)
-    packages = {name: each.version for name, each in builder.lock(scenario, chosen, fresh=fresh).packages.items()}
+    locked = builder.lock(scenario, chosen, fresh=fresh, must_write=True)
+    packages = {name: each.version for name, each in locked.packages.items()}
     path = lock_path(scenario, chosen)
     content = {"scenario": scenario.name, "setup": chosen.name, "path": path, "packages": packages}
     return Answer(content, partial(say, f"{len(packages)} packages are locked in {path}"))
@@ -62,7 +63,7 @@ def runners() -> Answer:
     "gc",
     preview="Only say what would be removed.",
     images="The budget for the farm's images in each engine. By default 100g.",
-    wheels="The budget for each engine's wheel cache. By default 30g.",
+    wheels="The budget for the download cache, and for each runner's wheel cache. By default 30g.",
     results="The budget for the workspace's results. By default 5g.",
     models="The budget for fetched models. By default 2048g.",
     caches="The budget for each engine's kernel caches. By default 50g.",

@@ -1,11 +1,13 @@
-"""Installs Debian packages into a build container, through the host's mirror, proxy and CA."""
+"""Installs Debian packages into a build container, from its image's sources or the host's mirror."""
 
 import os
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from reprofarm.engine.client import LABEL
 from reprofarm.environment.debian_mirror import find_mirror
-from reprofarm.environment.workshop import SCRATCH, Output, Workshop
+from reprofarm.environment.workshop import SCRATCH, Workshop
 from reprofarm.errors import Blocked
 
 _UNATTENDED = {"DEBIAN_FRONTEND": "noninteractive"}
@@ -30,7 +32,13 @@ def install_apt(workshop: Workshop, packages: Sequence[str]) -> None:
     updated = workshop.run([*apt, "update"])
     installed = workshop.run([*apt, "install", "--no-install-recommends", *packages], _UNATTENDED)
     trouble = [line for line in updated.tail.splitlines() if line.startswith(("W:", "E:"))]
-    Output(installed.status, "\n".join([*trouble, installed.tail])).require("the `apt` packages did not install")
+    both = replace(
+        installed,
+        tail="\n".join([*trouble, installed.tail]),
+        fault=installed.fault or updated.fault,
+        refused=(*updated.refused, *installed.refused),
+    )
+    both.require("the `apt` packages did not install")
 
 
 def _own_sources(workshop: Workshop) -> dict[str, str]:
@@ -41,5 +49,7 @@ def _own_sources(workshop: Workshop) -> dict[str, str]:
         suite = workshop.read(["/bin/sh", "-c", ask], "reading the image's release").decode().strip()
     if not suite:
         return {}
-    workshop.put({"sources.list": f"deb {find_mirror()} {suite} main\n".encode()})
+    assert workshop.relay is not None
+    mirror = workshop.relay.offer("mirror", find_mirror())
+    workshop.put({"sources.list": f"deb {mirror} {suite} main\n".encode()})
     return {"Dir::Etc::SourceList": f"{SCRATCH}/sources.list", "Dir::Etc::SourceParts": "-"}

@@ -2,8 +2,8 @@
 
 import os
 import re
-import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from string import Template
 
@@ -11,7 +11,7 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from reprofarm.engine.client import LABEL, Engine, Image
-from reprofarm.environment.catalogue import BaseImage, Bootstrap
+from reprofarm.environment.catalogue import BaseImage, Bootstrap, find_base, shipped_images
 from reprofarm.errors import BadInput, Blocked, FarmFault
 from reprofarm.files import digest, human_size, one_at_a_time
 from reprofarm.progress import Progress
@@ -38,8 +38,11 @@ def may_pull() -> bool:
 
 
 class Bases:
-    def __init__(self, engine: Engine, find: Callable[[str], BaseImage], progress: Progress) -> None:
+    def __init__(
+        self, engine: Engine, find: Callable[[str], BaseImage], progress: Progress, *, has_network: bool = False
+    ) -> None:
         self._engine, self._find, self._progress = engine, find, progress
+        self._has_network = has_network
 
     def ensure(self, base: BaseImage, through: tuple[str, ...] = ()) -> Image:
         if base.reference is None:
@@ -129,32 +132,16 @@ class Bases:
         return _FROM.sub(resolved, recipe)
 
     def _build(self, folder: Path, recipe: str, tag: str) -> Image:
-        from docker.utils.build import tar
+        from reprofarm.environment.dockerfile import build_dockerfile
 
-        from reprofarm.environment.host_settings import read_host_settings
-        from reprofarm.environment.workshop import Output
+        parents = [self._engine.inspect(found[2]) for found in _FROM.finditer(recipe) if found[2].startswith("sha256:")]
+        spare = partial(image_with_python, self._engine, self._progress)
+        return build_dockerfile(
+            self._engine, folder, recipe, tag, parents, spare, self._progress, has_network=self._has_network
+        )
 
-        settings = read_host_settings()
-        said = []
-        with tempfile.TemporaryFile() as context:
-            tar(folder, dockerfile=(".Dockerfile", recipe), fileobj=context)
-            # Proxies are the only build arguments that Docker keeps out of an image's history.
-            events = self._engine.api.build(
-                fileobj=context,
-                custom_context=True,
-                dockerfile=".Dockerfile",
-                tag=tag,
-                labels={LABEL: "image"},
-                buildargs={name: value for name, value in settings.proxies.items() if name != "all_proxy"},
-                network_mode=settings.build_network,
-                forcerm=True,
-                decode=True,
-            )
-            for event in events:
-                if line := settings.redact(event.get("stream") or event.get("error") or "").strip():
-                    said.append(line)
-                    self._progress.detail(line)
-        image = self._engine.image(tag)
-        Output(0 if image else 1, "\n".join(said)).require(f"images/{folder.name}/Dockerfile did not build")
-        assert image is not None
-        return image
+
+def image_with_python(engine: Engine, progress: Progress) -> Image:
+    """The farm's own Python image, to listen for the relay beside an image that has no Python yet."""
+    find = partial(find_base, workspace_images=shipped_images())
+    return Bases(engine, find, progress).ensure(find("python-3.11"))

@@ -14,12 +14,13 @@ from reprofarm.environment.labels import own_tags
 from reprofarm.environment.layers import Layers
 from reprofarm.environment.leftovers import Leftovers
 from reprofarm.environment.lock import Lock, read_lock
-from reprofarm.environment.locking import Locker, lock_path
+from reprofarm.environment.locking import ChangedSetup, Locker, lock_path
 from reprofarm.environment.package_layer import PackageLayer
 from reprofarm.errors import Blocked
 from reprofarm.progress import Progress
 from reprofarm.scenario.changes import apply_change
-from reprofarm.scenario.pool import Pool
+from reprofarm.scenario.pins import pin_name
+from reprofarm.scenario.pool import Grant, Pool
 from reprofarm.scenario.schema import Change, Scenario, Setup
 from reprofarm.scenario.spellings import apt_alternatives
 from reprofarm.value import Value
@@ -41,17 +42,21 @@ class Environment(Value, frozen=True):
 
 
 class Builder:
-    def __init__(self, engine: Engine, pool: Pool, workspace_images: Path, progress: Progress) -> None:
+    def __init__(
+        self, engine: Engine, pool: Pool, workspace_images: Path, progress: Progress, grants: Sequence[Grant] = ()
+    ) -> None:
+        """`grants` are those of the runner that the images are for."""
+        self._has_network = "network" in grants
         self._engine, self._pool, self._progress = engine, pool, progress
         self._find_base = partial(find_base, workspace_images=workspace_images, site_references=pool.images)
-        self._bases = Bases(engine, self._find_base, progress)
+        self._bases = Bases(engine, self._find_base, progress, has_network=self._has_network)
         self._leftovers = Leftovers(engine)
 
-    def lock(self, scenario: Scenario, setup: Setup, *, fresh: bool = False) -> Lock:
+    def lock(self, scenario: Scenario, setup: Setup, *, fresh: bool = False, must_write: bool = False) -> Lock:
         with engine_faults("resolving packages"):
             layers, base, root = self._foundation(setup)
-            locker = Locker(base, layers.inventory(root), partial(layers.uv, root), self._progress)
-            return locker.for_setup(setup, lock_path(scenario, setup), fresh=fresh)
+            locker = Locker(base, layers.inventory(root), partial(layers.uv, root), self._pool.wheels, self._progress)
+            return locker.lock_only(setup, lock_path(scenario, setup), fresh=fresh, must_write=must_write)
 
     def build(self, scenario: Scenario, setup: Setup, change: Change | None = None) -> Environment:
         """Raises Blocked if the setup cannot be built here, and FarmFault if the engine or the index fails."""
@@ -61,7 +66,12 @@ class Builder:
         patch = _patch_step(changed.patches)
         with engine_faults("building the image"):
             layers, base, root = self._foundation(changed)
-            lock, image = self._with_packages(layers, base, root, lock_path(scenario, setup), setup, changed)
+            path = lock_path(scenario, setup)
+            with closing(PackageLayer(layers, root)) as packages:
+                resolver = partial(packages.resolver, partial(read_lock, path), setup.pins)
+                locker = Locker(base, layers.inventory(root), resolver, self._pool.wheels, self._progress)
+                lock = lock_for(locker, path, setup, changed, change.pins if change else ())
+                image = packages.build(lock, changed.pins)
             image, skipped = patch(layers, layers.with_build_steps(image, changed.build, scenario.folder))
             inventory = layers.inventory(image)
             notes = _notes(base, lock, layers.inventory(root), inventory)
@@ -76,7 +86,7 @@ class Builder:
             toolkit=base.toolkit,
             user=image["Config"].get("User") or "",
             built=bool(layers.built),
-            notes=(*notes, *skipped),
+            notes=(*notes, *locker.notes, *skipped),
         )
 
     def discard(self, environment: Environment) -> None:
@@ -88,19 +98,12 @@ class Builder:
 
     def _foundation(self, setup: Setup) -> tuple[Layers, BaseImage, Image]:
         """The image that packages are resolved for and installed on."""
-        layers, base = Layers(self._engine, self._pool.wheels, self._progress), self._find_base(setup.image)
+        layers = Layers(self._engine, self._pool.wheels, self._progress, has_network=self._has_network)
+        base = self._find_base(setup.image)
         image = self._bases.ensure(base)
         for tag in own_tags(image):
             layers.holds.take(tag)
         return layers, base, layers.with_apt(image, [apt_alternatives(need)[0] for need in setup.apt])
-
-    def _with_packages(
-        self, layers: Layers, base: BaseImage, root: Image, path: Path, setup: Setup, changed: Setup
-    ) -> tuple[Lock, Image]:
-        with closing(PackageLayer(layers, root)) as packages:
-            resolver = partial(packages.resolver, partial(read_lock, path), setup.pins)
-            lock = lock_for(Locker(base, layers.inventory(root), resolver, self._progress), path, setup, changed)
-            return lock, packages.build(lock, changed.pins)
 
 
 def _patch_step(patches: Sequence[str]) -> Callable[[Layers, Image], tuple[Image, list[str]]]:
@@ -112,15 +115,24 @@ def _patch_step(patches: Sequence[str]) -> Callable[[Layers, Image], tuple[Image
     return partial(with_patches, diffs=parse_patches(patches))
 
 
-def lock_for(locker: Locker, path: Path, setup: Setup, changed: Setup) -> Lock:
+def lock_for(locker: Locker, path: Path, setup: Setup, changed: Setup, own_pins: Sequence[str]) -> Lock:
+    """The lock to build `changed` from. `own_pins` are those that the change itself names."""
     if changed is setup:
-        return locker.for_setup(setup, path)
+        lock = locker.for_setup(setup, path)
+        locker.warn_of_rebuilt(lock.to_install, setup.pins)
+        return lock
     unchanged = read_lock(path)
     if unchanged is None and changed.image == setup.image:
         # A change may be what makes the setup installable at all.
         with suppress(Blocked):
             unchanged = locker.for_setup(setup, path)
-    return locker.for_change(changed, unchanged, new_date=changed.as_of != setup.as_of)
+    lock = locker.for_change(ChangedSetup(path, setup, changed, unchanged, tuple(own_pins)))
+    named = set(map(pin_name, own_pins))
+    as_locked = {name: each for name, each in lock.to_install.items() if name not in named}
+    if unchanged:
+        as_locked = {name: each for name, each in as_locked.items() if unchanged.packages.get(name) == each}
+        locker.warn_of_rebuilt(as_locked, changed.pins)
+    return lock
 
 
 def _origin(base: BaseImage, root: Image) -> str:

@@ -6,7 +6,7 @@ from contextlib import suppress
 import msgspec
 
 from reprofarm.engine.client import Image
-from reprofarm.environment.labels import DEPTH, PACKAGES, ROOT, STEP, labels_of, layer_labels, own_tags
+from reprofarm.environment.labels import DEPTH, PACKAGES, ROOT, STEP, WITH_CODE, labels_of, layer_labels, own_tags
 from reprofarm.environment.lock import Lock
 from reprofarm.files import digest
 from reprofarm.scenario.pins import pin_name
@@ -29,6 +29,7 @@ class Start(Value, frozen=True):
     tag: str | None = None
     contents: Contents = {}
     depth: int = 0
+    with_code: tuple[str, ...] = ()  # the packages that can have changed any of its files
 
 
 class Plan(Value, frozen=True):
@@ -61,7 +62,10 @@ def starts_among(images: Iterable[Image]) -> list[Start]:
         # An image that a user made from one of ours has its labels, but not its name.
         for tag in (tag for tag in own_tags(image) if "/env:" in tag):
             with suppress(KeyError, ValueError):
-                starts.append(Start(tag, msgspec.json.decode(labels[PACKAGES], type=Contents), int(labels[DEPTH])))
+                contents = msgspec.json.decode(labels[PACKAGES], type=Contents)
+                # Of an image that does not say, any package may have run.
+                with_code = labels[WITH_CODE].split() if WITH_CODE in labels else contents
+                starts.append(Start(tag, contents, int(labels[DEPTH]), tuple(with_code)))
     return starts
 
 
@@ -77,12 +81,15 @@ def nearest_first(
 
     # A package that replaced the base's own copy cannot be taken away again.
     able = [s for s in starts if s.depth < MAX_DEPTH and not any(n in base and n not in wanted for n in s.contents)]
+    # Nor can what a package's own code did to the image.
+    able = [start for start in able if set(start.with_code).isdisjoint(lacking(start.contents, wanted))]
     useful = [start for start in able if len(lacking(wanted, start.contents)) < len(wanted)]
     return [*sorted((start for start in useful if cost(start) < cost(Start())), key=cost), Start()]
 
 
-def labels_for(wanted: Contents, start: Start, parent: Image, root: Image) -> dict[str, str]:
+def labels_for(wanted: Contents, start: Start, parent: Image, root: Image, with_code: Iterable[str]) -> dict[str, str]:
     own = {ROOT: root["Id"], PACKAGES: msgspec.json.encode(wanted).decode(), DEPTH: str(start.depth + 1)}
+    own[WITH_CODE] = " ".join(sorted({*start.with_code, *with_code}))
     return layer_labels("packages", parent) | own
 
 

@@ -16,6 +16,8 @@ from reprofarm.value import Value
 PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO")
 _URL = re.compile(r"\b[a-z][a-z0-9+]{1,15}://[^\s`'\"<>()]+")
+_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----.*?-----END [A-Z ]*PRIVATE KEY-----", re.DOTALL)
+_TIMEOUT_SECONDS = 30
 _UV_VARIABLES = {
     "UV_INDEX_URL": "index-url",
     "UV_DEFAULT_INDEX": "index-url",
@@ -45,8 +47,12 @@ class HostSettings(Value, frozen=True):
         return [address for address in every if address]
 
     @property
+    def timeout_seconds(self) -> int:
+        return int(self.timeout or 0) or _TIMEOUT_SECONDS
+
+    @property
     def build_network(self) -> str:
-        """A build is kept off the host's network, unless an index or a proxy can be reached only there."""
+        """The network of a build that is granted one: the host's own only if an index or a proxy is on loopback."""
         local = any(_is_loopback(address) for address in self.addresses)
         return os.environ.get("REPROFARM_BUILD_NETWORK") or ("host" if local else "bridge")
 
@@ -99,6 +105,15 @@ def read_host_settings(environ: Mapping[str, str] = os.environ) -> HostSettings:
     )
 
 
+def is_http(address: str) -> bool:
+    return address.lower().startswith(("http://", "https://"))
+
+
+def without_login(address: str) -> str:
+    parts = urlsplit(address)
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl() if "@" in parts.netloc else address
+
+
 def _config_home(environ: Mapping[str, str]) -> Path:
     return Path(environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
 
@@ -137,7 +152,9 @@ def _uv_files(environ: Mapping[str, str]) -> dict[str, str]:
 
 def _ca_bundle(named: list[str | None]) -> bytes:
     paths = dict.fromkeys(Path(path) for path in (*named, ssl.get_default_verify_paths().cafile) if path)
-    return b"\n".join(path.read_bytes() for path in paths if path.is_file() and os.access(path, os.R_OK))
+    bundle = b"\n".join(path.read_bytes() for path in paths if path.is_file() and os.access(path, os.R_OK))
+    # Builds get the bundle, and a site may keep its client's key in the same file.
+    return _PRIVATE_KEY.sub(b"", bundle)
 
 
 def _without_address(match: re.Match[str]) -> str:

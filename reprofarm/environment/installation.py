@@ -56,11 +56,11 @@ def _is_worth_staging(plan: Plan, coming: Mapping[str, Locked]) -> bool:
 
 def install_packages(uv: Uv, packages: Mapping[str, Locked], pins: Sequence[str], *options: str) -> None:
     """Into the image's own prefix: a virtual environment would hide the vendor's torch."""
-    lines = {name: _requirement(name, package, pins) for name, package in packages.items()}
+    lines = {name: _requirement(uv, name, package, pins) for name, package in packages.items()}
     for name in (name for name, package in packages.items() if package.origin == "wheels"):
         _install_vendor_build(uv, lines[name], options)
     if public := [lines[name] for name, package in packages.items() if package.origin != "wheels"]:
-        uv.install(public, [*uv.public_sources(), *options]).require("the locked packages did not install")
+        _require(uv.install(public, [*uv.public_sources(), *options]), "the locked packages did not install")
 
 
 def describe_packages(packages: Mapping[str, Locked]) -> str:
@@ -70,11 +70,27 @@ def describe_packages(packages: Mapping[str, Locked]) -> str:
     return (named if len(packages) <= 3 else f"{len(packages)} packages") + download
 
 
-def _requirement(name: str, package: Locked, pins: Sequence[str]) -> str:
-    if package.origin != "pin":
-        return " ".join([f"{name}=={package.version}", *(f"--hash=sha256:{value}" for value in package.sha256)])
-    pin = next(pin for pin in pins if pin_name(pin) == name)
-    return re.sub(r"(\+\w+://[^/]*/[^@#\s]*)(@[^#\s]*)?", rf"\1@{package.commit}", pin) if package.commit else pin
+def at_commit(pin: str, commit: str | None) -> str:
+    """A pin of a repository, with this commit in place of its branch."""
+    return re.sub(r"(\+\w+://[^/]*/[^@#\s]*)(@[^#\s]*)?", rf"\1@{commit}", pin) if commit else pin
+
+
+def _requirement(uv: Uv, name: str, package: Locked, pins: Sequence[str]) -> str:
+    wanted = f"{name}=={package.version}"
+    if package.origin == "pin":
+        pin = next(pin for pin in pins if pin_name(pin) == name)
+        wanted = uv.relayed(at_commit(pin, package.commit), next(iter(package.sha256), None))
+    return " ".join([wanted, *(f"--hash=sha256:{value}" for value in package.sha256)])
+
+
+def _require(output: Output, problem: str) -> None:
+    if output.status and "Hash mismatch" in output.tail:
+        said = "\n".join(output.tail.splitlines()[-20:])
+        raise Blocked(
+            f"{problem}, as a file no longer has the hash that it was locked with. "
+            f"If it was rebuilt on purpose, `lock NAME --fresh` takes the new one.\n{said}"
+        )
+    output.require(problem)
 
 
 def _install_vendor_build(uv: Uv, requirement: str, options: Sequence[str]) -> None:
@@ -86,4 +102,4 @@ def _install_vendor_build(uv: Uv, requirement: str, options: Sequence[str]) -> N
     wanted = requirement.split()[0]
     if output is None:
         raise Blocked(f"{wanted} is a vendor build: add its wheel to `wheels` in pool.yaml")
-    output.require(f"the vendor build {wanted} did not install from the pool's `wheels`")
+    _require(output, f"the vendor build {wanted} did not install from the pool's `wheels`")

@@ -7,6 +7,7 @@ STEP = f"{LABEL}.step"  # apt, packages, build or patch
 PARENT = f"{LABEL}.parent"  # the engine records none for an image that was loaded
 ROOT = f"{LABEL}.root"  # the image that the packages were resolved for
 PACKAGES = f"{LABEL}.packages"
+WITH_CODE = f"{LABEL}.with-code"  # the packages whose own code ran while the image was built
 DEPTH = f"{LABEL}.depth"  # how many package layers lie on the root
 
 

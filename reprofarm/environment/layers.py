@@ -1,7 +1,8 @@
 """The layers above a base image. Each is named by its parent and its content, and built once."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ from reprofarm.progress import Progress
 from reprofarm.scenario.folder import folder_archive, folder_digest, own_entries
 
 if TYPE_CHECKING:
+    from reprofarm.environment.relay.routes import Relay
     from reprofarm.environment.uv import Uv
     from reprofarm.environment.workshop import Workshop
 
@@ -27,29 +29,33 @@ if [ "$(command -v python)" != "$python" ]; then
 fi
 cd "$workdir" && exec "$(command -v bash || echo /bin/sh)" -e -c "$step"
 """
-# They would keep the index's address in the image.
+# They would only make the image larger.
 NO_INSTALLER_CACHES = {"PIP_NO_CACHE_DIR": "1", "PIP_DISABLE_PIP_VERSION_CHECK": "1", "UV_NO_CACHE": "1"}
 
 
 class Layers:
     """What builds need is imported as they start, so that a run whose image exists does not pay for it."""
 
-    def __init__(self, engine: Engine, pool_wheels: Sequence[str], progress: Progress) -> None:
+    def __init__(
+        self, engine: Engine, pool_wheels: Sequence[str], progress: Progress, *, has_network: bool = False
+    ) -> None:
         self.engine, self.progress, self._pool_wheels = engine, progress, pool_wheels
+        self._has_network = has_network
         self.built: dict[str, Image] = {}  # the images that were made here, by tag
         self.holds = Holds()
 
     def inventory(self, image: Image) -> Inventory:
         if known := remembered_inventory(image):
             return known
-        with self.workshop(image, network="none") as workshop:
+        with self.workshop(image) as workshop:
             return remember_inventory(image, take_inventory(workshop))
 
     def with_apt(self, parent: Image, packages: Sequence[str]) -> Image:
         def build(tag: str) -> Image:
             from reprofarm.environment.apt import install_apt
 
-            with self.progress.step(f"Installing {', '.join(packages)} with apt"), self.workshop(parent) as workshop:
+            title = f"Installing {', '.join(packages)} with apt"
+            with self.progress.step(title), self._online_workshop(parent) as workshop:
                 install_apt(workshop, packages)
                 return self.keep(workshop, tag, "apt")
 
@@ -62,7 +68,7 @@ class Layers:
         entries = own_entries(folder)
 
         def build(tag: str) -> Image:
-            with self.workshop(parent) as workshop:
+            with self._online_workshop(parent) as workshop:
                 workshop.put_archive(folder_archive(folder, entries, WORKDIR.lstrip("/")), "/")
                 for step in steps:
                     self._run_step(workshop, step, self.inventory(parent).python)
@@ -70,7 +76,7 @@ class Layers:
                 with self.progress.step("Saving the image"):
                     return self.keep(workshop, tag, "build")
 
-        return self.once(parent, ["build", steps, folder_digest(folder, entries)], build)
+        return self.once(parent, ["build", steps, folder_digest(folder, entries), self._has_network], build)
 
     def _run_step(self, workshop: "Workshop", step: str, python: str) -> None:
         from reprofarm.environment.workshop import SCRATCH
@@ -97,15 +103,28 @@ class Layers:
         remember_inventory(image, inventory)
         return image
 
-    @contextmanager
-    def workshop(self, parent: Image, network: str | None = None) -> Iterator["Workshop"]:
-        from reprofarm.environment.host_settings import read_host_settings
+    def workshop(self, parent: Image) -> AbstractContextManager["Workshop"]:
+        """A container that reaches nothing."""
+        from reprofarm.environment.host_settings import HostSettings
         from reprofarm.environment.workshop import open_workshop
 
-        with open_workshop(self.engine, parent, read_host_settings(), self.progress, network=network) as workshop:
-            yield workshop
+        return open_workshop(self.engine, parent, HostSettings(), self.progress)
 
     def uv(self, parent: Image) -> AbstractContextManager["Uv"]:
         from reprofarm.environment.uv import open_uv
 
-        return open_uv(self.engine, parent, self.inventory(parent).python, self._pool_wheels, self.progress)
+        relay = self._new_relay(self._pool_wheels)
+        return open_uv(self.engine, parent, self.inventory(parent).python, relay, self.progress)
+
+    def _online_workshop(self, parent: Image) -> AbstractContextManager["Workshop"]:
+        from reprofarm.environment.bases import image_with_python
+        from reprofarm.environment.online import open_workshop_behind_gateway
+
+        spare = partial(image_with_python, self.engine, self.progress)
+        return open_workshop_behind_gateway(self.engine, parent, spare, self._new_relay(()), self.progress)
+
+    def _new_relay(self, pool_wheels: Sequence[str]) -> "Relay":
+        from reprofarm.environment.relay.routes import Relay
+        from reprofarm.environment.relay.sources import Sources
+
+        return Relay(Sources(pool_wheels), is_granted=self._has_network)

@@ -26,6 +26,12 @@ class Locked(Value, frozen=True, omit_defaults=True):
     size: int = 0  # of the download, in bytes, where the index says
     sha256: tuple[Word, ...] = ()
     commit: Word | None = None
+    in_folder: bool = False  # of the origin `index`: a folder of wheels had it
+
+    @property
+    def may_be_rebuilt(self) -> bool:
+        """Whether its source may come to give other content under the same name, as an index does not."""
+        return self.origin in ("wheels", "pin") or self.in_folder
 
 
 class Lock(Value, frozen=True):

@@ -61,6 +61,10 @@ class PackageLayer:
         return self._layers.once(self._root, content, lambda tag: self._build(tag, lock, pins))
 
     def _build(self, tag: str, lock: Lock, pins: Sequence[str]) -> Image:
+        from reprofarm.environment.package_code import has_run_other_sources
+
+        if self._opened and has_run_other_sources(self._opened[1].relay, lock):
+            self.close()
         wanted = contents_of(lock, pins)
         with ExitStack() as turn:
             if len(starts := self._starts(wanted)) == 1 and len(wanted) > 1:
@@ -97,6 +101,7 @@ class PackageLayer:
 
     def _build_on(self, start: Start, tag: str, lock: Lock, pins: Sequence[str]) -> Image | None:
         from reprofarm.environment.installation import change_packages
+        from reprofarm.environment.package_code import packages_with_code
 
         if (uv := self._open(start)) is None:
             return None
@@ -109,12 +114,13 @@ class PackageLayer:
             return None
         before = self._layers.inventory(parent)
         packages = {name: package for name, package in before.packages.items() if name not in going} | changed.packages
+        with_code = packages_with_code(uv.relay, {name: lock.packages[name] for name in coming})
         with self._layers.progress.step("Saving the image"):
-            image = uv.workshop.save(tag, labels_for(wanted, start, parent, self._root), changed.layer)
+            image = uv.workshop.save(tag, labels_for(wanted, start, parent, self._root, with_code), changed.layer)
         remember_inventory(image, replace(before, packages=dict(sorted(packages.items()))))
         return image
 
     def _take_outline(self, on_root: "Uv | None") -> list[str]:
         python = self._layers.inventory(self._root).python
-        with nullcontext(on_root.workshop) if on_root else self._layers.workshop(self._root, "none") as workshop:
+        with nullcontext(on_root.workshop) if on_root else self._layers.workshop(self._root) as workshop:
             return list(workshop.ask(python, "take_outline", doing="listing the image's files")[0])

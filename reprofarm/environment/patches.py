@@ -73,7 +73,7 @@ def with_patches(layers: Layers, parent: Image, diffs: Sequence[FileDiff]) -> tu
 
     def build(tag: str) -> Image:
         inventory = layers.inventory(parent)
-        with layers.progress.step("Applying the patch"), layers.workshop(parent, network="none") as workshop:
+        with layers.progress.step("Applying the patch"), layers.workshop(parent) as workshop:
             skipped, layer = apply_diffs(workshop, inventory.python, diffs)
             image = workshop.save(tag, {**layer_labels("patch", parent), SKIPPED: skipped}, layer)
         remember_inventory(image, inventory)
@@ -83,10 +83,10 @@ def with_patches(layers: Layers, parent: Image, diffs: Sequence[FileDiff]) -> tu
     return image, skipped_notes(labels_of(image)[SKIPPED])
 
 
-def apply_diffs(workshop: Workshop, python: str, diffs: Sequence[FileDiff]) -> tuple[str, bytes]:
+def apply_diffs(workshop: Workshop, python: str, diffs: Sequence[FileDiff], venv: str = "") -> tuple[str, bytes]:
     """The names of the files that were skipped, and the changed files as a layer."""
     workshop.put({"patch.json": json.dumps(diffs).encode()})
-    answer, layer = workshop.ask(python, "apply_patch", f"{SCRATCH}/patch.json", doing="patching")
+    answer, layer = workshop.ask(python, "apply_patch", f"{SCRATCH}/patch.json", doing="patching", venv=venv)
     if "problem" in answer:
         raise Blocked(f"the patch does not apply: {answer['problem']}")
     skipped = _named(answer["skipped"])

@@ -1,20 +1,24 @@
 """From pins to an exact set of packages, with the image's vendor builds left as they are."""
 
-import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from msgspec.structs import replace
 from packaging.requirements import Requirement
 
 from reprofarm.environment import vendor_builds as vendor
-from reprofarm.environment.inventory import Installed, Inventory, remembered_inventory
+from reprofarm.environment.host_settings import is_http
+from reprofarm.environment.installation import at_commit
+from reprofarm.environment.inventory import Installed, Inventory
 from reprofarm.environment.lock import Lock, Locked
+from reprofarm.environment.locking import is_range
+from reprofarm.environment.relay.downloads import cached_file
+from reprofarm.environment.relay.pages import valid_sha256
 from reprofarm.environment.uv import PylockEntry, Uv
 from reprofarm.environment.workshop import SCRATCH, Output
-from reprofarm.errors import Blocked
+from reprofarm.errors import Blocked, IndexFault
 from reprofarm.scenario.pins import canonical_name, is_vendor_pin, pin_name
 from reprofarm.value import Value
 
@@ -31,6 +35,9 @@ class Request(Value, frozen=True):
     inventory: Inventory
     builds: dict[str, Installed]  # the image's vendor builds
     standing: dict[str, Locked] = {}  # an earlier lock's packages
+    newest: frozenset[str] = frozenset()  # the packages for which no version is preferred
+    untouched: frozenset[str] = frozenset()  # the pinned packages that a change leaves as they were locked
+    kept: dict[str, Locked] = {}  # those that stay as locked, although their source may have other content by now
 
 
 def resolve(uv: Uv, request: Request) -> Lock:
@@ -42,33 +49,90 @@ def resolve(uv: Uv, request: Request) -> Lock:
 
 
 def _held(uv: Uv, request: Request) -> dict[str, Installed]:
-    """The earlier lock's unpinned packages that the container has. If they can all stay, no index is asked about them.
+    """The earlier lock's packages that are installed and may stay.
 
-    Not beside a pin with a range, which would then give way to them.
+    If they all can, no index is asked about them, and no source package among them is run for its metadata.
+    Nothing is held beside a new range, which would then give way to them.
     """
-    if not all(re.search(r"==[^*,]+$", pin) for pin in request.pins):
+    unsettled = [pin for pin in request.pins if not _is_settled(pin, request)]
+    if uv.installed is None or any(is_range(pin) for pin in unsettled):
         return {}
-    has, pinned = remembered_inventory(uv.workshop.parent), set(map(pin_name, request.pins))
+    moving = {*map(pin_name, unsettled), *request.builds}
     return {
         name: package
-        for name, package in (has.packages if has else {}).items()
+        for name, package in uv.installed.packages.items()
         if (locked := request.standing.get(name))
-        and (locked.origin, locked.version) == ("index", package.version)
-        and name not in {*pinned, *request.builds}
+        and (locked.origin == "index" or name in request.kept)
+        and locked.version == package.version
+        and name not in moving
         and not any("@" in need for need in package.requires)
         and vendor.is_version(package.version)
     }
 
 
+def _is_settled(pin: str, request: Request) -> bool:
+    """Whether a change leaves this pin of its setup alone, and the earlier lock meets it."""
+    name = pin_name(pin)
+    locked = request.standing.get(name)
+    return name in request.untouched and locked is not None and vendor.allows(Requirement(pin), locked.version)
+
+
+def _by_name(pin: str) -> str:
+    """The pin without its version or address."""
+    wanted = Requirement(pin)
+    extras = f"[{','.join(sorted(wanted.extras))}]" if wanted.extras else ""
+    return wanted.name + extras + (f"; {wanted.marker}" if wanted.marker else "")
+
+
 def _resolve(uv: Uv, request: Request, held: Mapping[str, Installed]) -> Lock:
+    whole = request
+    request = replace(request, pins=tuple(_by_name(pin) if pin_name(pin) in held else pin for pin in request.pins))
     from_pool = {pin_name(pin): _pool_wheel(uv, pin, request) for pin in request.pins if _needs_pool(pin, request)}
     absent = _reporters_builds(request)
-    moved, entries = _solve(uv, request, [*_constraints(uv, request, from_pool, absent), *_hold(uv, held)])
+    hashes = _fetch_addressed(uv, request)
+    relayed = replace(request, pins=tuple(_relayed(uv, pin, request, hashes) for pin in request.pins))
+    moved, entries = _solve(uv, relayed, [*_constraints(uv, request, from_pool, absent), *_hold(uv, held)])
     if needed := [f"{entry['name']}=={absent[entry['name']]}" for entry in entries if entry["name"] in absent]:
-        return resolve(uv, replace(request, pins=(*request.pins, *needed)))
-    packages = {entry["name"]: _locked(entry, request, from_pool) for entry in entries}
+        return resolve(uv, replace(whole, pins=(*whole.pins, *needed)))
+    packages = {entry["name"]: _locked(uv, entry, request, from_pool) for entry in entries}
+    for name, package in packages.items():
+        kept = request.kept.get(name)
+        if kept and kept.origin == package.origin and (kept.origin == "pin" or kept.version == package.version):
+            packages[name] = kept
+        elif name in hashes:
+            packages[name] = replace(package, sha256=(hashes[name],))
     packages |= {name: request.standing[name] for name in held.keys() & packages.keys()}
     return Lock(moved_as_of=f"{moved:%Y-%m-%dT%H:%M:%SZ}" if moved else None, packages=packages)
+
+
+def _fetch_addressed(uv: Uv, request: Request) -> dict[str, str]:
+    """Brings the files that pins name by their address into the download cache. Returns each package's hash."""
+    hashes = {}
+    for pin in request.pins:
+        name, address = pin_name(pin), Requirement(pin).url or ""
+        if not is_http(address):
+            continue
+        kept = request.kept.get(name)
+        if kept and kept.sha256 and cached_file(valid_sha256(kept.sha256[0])):
+            hashes[name] = kept.sha256[0]
+        else:
+            hashes[name] = _fetch(uv, name, address)
+    return hashes
+
+
+def _fetch(uv: Uv, name: str, address: str) -> str:
+    try:
+        sha256 = uv.relay.sources.sha256_at(address, must_keep=True)
+    except IndexFault as fault:
+        raise IndexFault(f"{name} could not be fetched from its server: {fault}") from None
+    if sha256 is None:
+        raise Blocked(f"there is no file at the address of {name}: its server answered 'not found'")
+    return sha256
+
+
+def _relayed(uv: Uv, pin: str, request: Request, hashes: Mapping[str, str]) -> str:
+    kept = request.kept.get(pin_name(pin))
+    return uv.relayed(at_commit(pin, kept.commit if kept else None), hashes.get(pin_name(pin)))
 
 
 def _needs_pool(pin: str, request: Request) -> bool:
@@ -88,7 +152,7 @@ def _pool_wheel(uv: Uv, pin: str, request: Request) -> PylockEntry:
     for sources in uv.vendor_sources():
         output, entries = uv.compile([pin], ["--no-deps", "--no-build", *sources])
         if entries and entries[0].get("wheels"):
-            return _with_hash(uv, _signed_in(entries[0], sources))
+            return _with_hash(uv, entries[0])
         if "No solution found" not in output.tail or output.is_network_trouble:
             output.require(f"the pool's `wheels` could not be searched for {pin}")
     has = request.inventory.packages.get(pin_name(pin))
@@ -98,23 +162,26 @@ def _pool_wheel(uv: Uv, pin: str, request: Request) -> PylockEntry:
     )
 
 
-def _signed_in(entry: PylockEntry, sources: list[str]) -> PylockEntry:
-    """uv leaves the index's credentials out of the address that it reports."""
-    wheel, index = entry["wheels"][0], urlsplit(sources[0].partition("=")[2])
-    file = urlsplit(wheel.get("url", ""))
-    if not index.username or (file.scheme, file.hostname, file.port) != (index.scheme, index.hostname, index.port):
-        return entry
-    return {**entry, "wheels": [{**wheel, "url": file._replace(netloc=index.netloc).geturl()}]}
-
-
 def _with_hash(uv: Uv, entry: PylockEntry) -> PylockEntry:
-    """A folder lists no hashes, and a vendor may rebuild a wheel under the same name."""
+    """A folder lists no hashes, nor does every index, and a vendor may rebuild a wheel under the same name."""
     wheel = entry["wheels"][0]
-    address = wheel.get("url") or f"file://{SCRATCH}/{wheel['path']}".replace(f"{SCRATCH}//", "/")
-    if not wheel.get("hashes") and address.startswith("file://"):
-        said = uv.workshop.read(["sha256sum", unquote(address.removeprefix("file://"))], "reading a vendor's wheel")
-        wheel = {**wheel, "hashes": {"sha256": said.decode().split()[0]}}
+    address = _address_of(wheel)
+    if "sha256" not in wheel.get("hashes", {}):
+        if is_http(address):
+            sha256 = _fetch(uv, entry["name"], uv.relay.address_of(address))
+        else:
+            sha256 = _sha256_in_folder(uv, address)
+        wheel = {**wheel, "hashes": {"sha256": sha256}}
     return {**entry, "wheels": [{**wheel, "url": address}]}
+
+
+def _address_of(file: PylockEntry) -> str:
+    return str(file.get("url") or f"file://{SCRATCH}/{file['path']}".replace(f"{SCRATCH}//", "/"))
+
+
+def _sha256_in_folder(uv: Uv, address: str) -> str:
+    said = uv.workshop.read(["sha256sum", unquote(address.removeprefix("file://"))], "reading a wheel in a folder")
+    return said.decode().split()[0].lstrip("\\")
 
 
 def _constraints(
@@ -161,6 +228,7 @@ def _solve(uv: Uv, request: Request, constraints: list[str]) -> tuple[datetime |
     options = [*uv.public_sources(), f"--find-links={_DESCRIBED}", "--constraint", "constraints.txt"]
     image_has = {name: v for name, v in request.inventory.versions.items() if name not in _INSTALLERS}
     preferred = {name: v for name, v in (image_has | request.preferred).items() if vendor.is_version(v)}
+    preferred = {name: version for name, version in preferred.items() if name not in request.newest}
     moved = None
     output, entries = uv.compile(request.pins, [*options, *_until(request.as_of)], preferred)
     if output.status and request.as_of and (released := _newest_pin(uv, request, options)) and released > request.as_of:
@@ -197,7 +265,7 @@ def _files(entry: PylockEntry) -> list[PylockEntry]:
     return list(entry.get("wheels") or [entry[key] for key in ("sdist", "archive") if key in entry])
 
 
-def _locked(entry: PylockEntry, request: Request, from_pool: Mapping[str, PylockEntry]) -> Locked:
+def _locked(uv: Uv, entry: PylockEntry, request: Request, from_pool: Mapping[str, PylockEntry]) -> Locked:
     name = entry["name"]
     entry = from_pool.get(name, entry)
     version, files = entry.get("version", "0"), _files(entry)
@@ -210,4 +278,13 @@ def _locked(entry: PylockEntry, request: Request, from_pool: Mapping[str, Pylock
     has = request.inventory.packages.get(name)
     if has and name not in _INSTALLERS and vendor.allows(Requirement(f"{name}=={version}"), has.version):
         return Locked(has.version, origin="image")
+    in_folders = [address for address in map(_address_of, files) if _is_in_a_wheel_folder(address)]
+    if in_folders:
+        hashes = (*hashes, *(_sha256_in_folder(uv, address) for address in in_folders))
+        return replace(locked, sha256=tuple(dict.fromkeys(hashes)), in_folder=True)
     return locked
+
+
+def _is_in_a_wheel_folder(address: str) -> bool:
+    """As opposed to on an index, or among the wheels that only describe a package."""
+    return address.startswith("file://") and address.split("/")[-2] not in ("described", "held")

@@ -1,19 +1,18 @@
-"""What the farm keeps in an engine, and how it is brought within a budget: images, and the wheel cache."""
+"""What the farm keeps for builds, and how it is brought within a budget: images, uv's volume and the downloads."""
 
+import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import datetime
 
-import msgspec
-
 from reprofarm.engine.client import LABEL, Engine, Image
-from reprofarm.engine.container import running_container
-from reprofarm.environment.inventory import script
 from reprofarm.environment.labels import labels_of, own_tags
 from reprofarm.environment.leftovers import remove_image
+from reprofarm.environment.relay.downloads import downloads_folder
 from reprofarm.environment.usage import claimed, last_used
-from reprofarm.environment.uv import CACHE
-from reprofarm.errors import FarmFault
 from reprofarm.value import Value
+
+_ABANDONED_SECONDS = 3600
 
 
 class Trimmed(Value, frozen=True):
@@ -76,30 +75,34 @@ def _own_size(image: Image, images: Sequence[Image]) -> int:
     )
 
 
-def trim_wheels(engine: Engine, images: Sequence[Image], volume: str, budget: int, preview: bool) -> Trimmed:
-    """A volume can be read only from a container, for which one of the farm's own images serves."""
+def trim_wheels(engine: Engine, volume: str, budget: int, preview: bool) -> Trimmed:
+    """The engine's volume with uv goes whole. Trimming inside it would give an image's code a way to write there."""
     if not any(each["Name"] == volume for each in engine.api.volumes({"label": LABEL})["Volumes"] or ()):
         return Trimmed()
-    start = 'exec "$(command -v python3 || command -v python)" -I -B -c "$@"'
-    arguments = [script("trim_cache"), f"{CACHE}/uv", str(budget), "preview" if preview else "remove"]
-    mount = {"Type": "volume", "Source": volume, "Target": CACHE, "ReadOnly": preview}
-    config = {"network_mode": "none", "mounts": [mount]}
-    command = ["/bin/sh", "-c", start, "sh", *arguments]
-    # The oldest, which no search is about to discard.
-    for image in sorted(filter(is_farms, images), key=lambda image: image["Created"]):
-        with running_container(engine, image["Id"], command, role="gc", host_config=config, user="0") as container:
-            said = b"".join(data for _, data in container.output()).strip()
-        if said.endswith(b"}"):
-            return msgspec.json.decode(said.rpartition(b"\n")[2], type=Trimmed)
-        if b"Traceback" in said:
-            raise FarmFault(f"failed while trimming the wheel cache: {said.decode(errors='replace')[-300:]}")
-    return _trim_whole(engine, volume, budget, preview)
-
-
-def _trim_whole(engine: Engine, volume: str, budget: int, preview: bool) -> Trimmed:
     usage = next(each["UsageData"] for each in engine.api.df()["Volumes"] if each["Name"] == volume)
     if usage["Size"] <= budget or usage["RefCount"]:
-        return Trimmed(usage["Size"], is_busy=bool(usage["RefCount"]))
+        return Trimmed(usage["Size"], is_busy=usage["Size"] > budget)
     if not preview:
         engine.api.remove_volume(volume)
     return Trimmed(usage["Size"], usage["Size"], 1, (volume,))
+
+
+def trim_downloads(budget: int, preview: bool) -> Trimmed:
+    """The least recently used go first. A build that is reading a file keeps it open, and is not disturbed."""
+    files = []
+    for path in downloads_folder().iterdir():
+        with suppress(FileNotFoundError):
+            status = path.stat()
+            is_under_way = path.name.startswith(".") and time.time() - status.st_mtime < _ABANDONED_SECONDS
+            if not is_under_way:
+                files.append((status.st_mtime, status.st_size, path))
+    size = sum(length for _, length, _ in files)
+    freed = count = 0
+    for _, length, path in sorted(files):
+        if size - freed <= budget:
+            break
+        if not preview:
+            path.unlink(missing_ok=True)
+        freed += length
+        count += 1
+    return Trimmed(size, freed, count)

@@ -9,20 +9,27 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
+from packaging.requirements import Requirement
 from uv import find_uv_bin
 
 from reprofarm.engine.client import LABEL, Engine, Image
-from reprofarm.engine.layer import archive_of
-from reprofarm.environment.host_settings import HostSettings, read_host_settings
-from reprofarm.environment.workshop import SCRATCH, Output, Workshop, open_workshop
-from reprofarm.files import digest
+from reprofarm.engine.orphans import container_name
+from reprofarm.environment.host_settings import is_http, without_login
+from reprofarm.environment.inventory import Inventory, remembered_inventory
+from reprofarm.environment.online import open_listening_workshop
+from reprofarm.environment.relay.routes import Relay
+from reprofarm.environment.relay.sources import Sources
+from reprofarm.environment.workshop import SCRATCH, Output, Workshop
+from reprofarm.files import digest, one_at_a_time
 from reprofarm.progress import Progress
 
+# The volume holds the uv program. No running container can write to it.
 CACHE_VOLUME = os.environ.get("REPROFARM_WHEEL_VOLUME") or f"{LABEL}-wheels"
 CACHE = "/var/cache/reprofarm"
 _VARIABLES = {
-    "UV_CACHE_DIR": f"{CACHE}/uv",
+    "UV_CACHE_DIR": f"{SCRATCH}/cache",  # this build's own, as a source package can write to it
+    "UV_LINK_MODE": "copy",
+    "UV_NO_GITHUB_FAST_PATH": "1",
     "UV_NO_CONFIG": "1",
     "UV_NO_PROGRESS": "1",
     "UV_PYTHON_DOWNLOADS": "never",
@@ -41,16 +48,29 @@ class Uv:
         self,
         workshop: Workshop,
         python: str,
-        pool_wheels: Sequence[str],
         folders: dict[str, str],
         program: str | None = None,
-        link_mode: str = "copy",
+        variables: Mapping[str, str] | None = None,
     ) -> None:
-        self.workshop, self.python = workshop, python
-        self._pool_wheels, self._folders = pool_wheels, folders
-        self._program = program or f"{CACHE}/uv-{Path(find_uv_bin()).stat().st_size}"
-        self._variables = {**_VARIABLES, "UV_LINK_MODE": link_mode}
+        assert workshop.relay is not None
+        self.workshop, self.python, self.relay = workshop, python, workshop.relay
+        self._pool_wheels, self._folders = self.relay.sources.pool_wheels, folders
+        self._program = program or f"{CACHE}/programs/uv-{Path(find_uv_bin()).stat().st_size}"
+        self._variables = {**_VARIABLES, **(variables or {})}
+        self.installed: Inventory | None = None  # of an environment that is near to the one being resolved
+        self._repositories: list[str] = []
         workshop.put_scripts()
+
+    def relayed(self, pin: str, sha256: str | None = None) -> str:
+        """The pin as the build must be given it: its address leads to the relay, and holds no login."""
+        address = Requirement(pin).url or ""
+        if is_http(address):
+            return pin.replace(address, self.relay.offer_file(address, sha256), 1)
+        if address.startswith("git+") and is_http(repository := address.removeprefix("git+")):
+            self._repositories.append(repository)
+            self._variables |= self.relay.git_variables(self._repositories)
+            return pin.replace(repository, without_login(repository), 1)
+        return pin
 
     def make_venv(self, base: str, wheels: Sequence[str]) -> None:
         """The virtual environment of `self.python`, which can be moved afterwards."""
@@ -91,9 +111,8 @@ class Uv:
     def public_sources(self) -> list[str]:
         """The host's index and links, and those of the pool's wheels that are no vendor builds."""
         settings = self.workshop.settings
-        links = [
-            self._folders.get(link, link) for link in settings.find_links if "://" in link or link in self._folders
-        ]
+        links = [self._folders[link] for link in settings.find_links if link in self._folders]
+        links += [self.relay.offer("links", link) for link in settings.find_links if is_http(link)]
         if plain := self._plain_pool_wheels():
             self.workshop.put_archive(_links_archive("plain", plain), SCRATCH)
             links.append(f"{SCRATCH}/plain")
@@ -102,7 +121,7 @@ class Uv:
     def vendor_sources(self) -> list[list[str]]:
         """The options for each of the pool's `wheels` alone, with every other index shut out."""
         folders = [f"--find-links={self._folders[source]}" for source in self._pool_wheels if source in self._folders]
-        addresses = [source for source in self._pool_wheels if "://" in source]
+        addresses = [self.relay.offer("index", source) for source in self._pool_wheels if "://" in source]
         indexes = [[f"--default-index={address}", f"--extra-index-url={address}"] for address in addresses]
         return [["--no-index", *folders], *indexes] if folders else indexes
 
@@ -113,34 +132,61 @@ class Uv:
 
 
 @contextmanager
-def open_uv(engine: Engine, parent: Image, python: str, pool_wheels: Sequence[str], progress: Progress) -> Iterator[Uv]:
-    """A build container with the wheel cache that all builds share, and the wheel folders read-only."""
-    settings = with_pool_addresses(read_host_settings(), pool_wheels)
-    folders = wheel_folders(pool_wheels, settings) if engine.is_local else {}
-    cache = {"Type": "volume", "Source": CACHE_VOLUME, "Target": CACHE, "VolumeOptions": {"Labels": {LABEL: "wheels"}}}
+def open_uv(engine: Engine, parent: Image, python: str, relay: Relay, progress: Progress) -> Iterator[Uv]:
+    """A build container with uv and the wheel folders, all read-only."""
+    folders = wheel_folders(relay.sources) if engine.is_local else {}
     binds = [
         {"Type": "bind", "Source": os.path.abspath(source), "Target": target, "ReadOnly": True}
         for source, target in folders.items()
     ]
-    with open_workshop(engine, parent, settings, progress, mounts=[cache, *binds]) as workshop:
-        yield Uv(workshop, python, pool_wheels, folders)
+    mounts = [_program_volume(is_read_only=True), *binds]
+    with open_listening_workshop(engine, parent, python, relay, progress, mounts) as workshop:
+        uv = Uv(workshop, python, folders)
+        uv.installed = remembered_inventory(parent)
+        yield uv
 
 
-def wheel_folders(pool_wheels: Sequence[str], settings: HostSettings) -> dict[str, str]:
+def wheel_folders(sources: Sources) -> dict[str, str]:
     """A folder of this machine -> where a build finds it."""
-    local = filter(os.path.isdir, (*pool_wheels, *settings.find_links))
-    return {source: f"{SCRATCH}/wheels/{digest(source)}" for source in local}
+    return {source: f"{SCRATCH}/wheels/{digest(source)}" for source in filter(os.path.isdir, sources.folders)}
 
 
-def with_pool_addresses(settings: HostSettings, pool_wheels: Sequence[str]) -> HostSettings:
-    return replace(settings, other_addresses=(*settings.other_addresses, *pool_wheels))
+def _program_volume(*, is_read_only: bool) -> Any:
+    # Without NoCopy, the engine would fill an empty volume from the image.
+    options = {"Labels": {LABEL: "wheels"}, "NoCopy": True}
+    mount = {"Type": "volume", "Source": CACHE_VOLUME, "Target": CACHE}
+    return {**mount, "ReadOnly": is_read_only, "VolumeOptions": options}
 
 
 def _install_uv(workshop: Workshop, program: str) -> None:
-    """Sends the host's uv to the cache volume."""
-    draft = f"draft-{os.urandom(4).hex()}"
-    workshop.put_archive(archive_of({draft: Path(find_uv_bin()).read_bytes()}, mode=0o755), CACHE)
-    workshop.run(["mv", f"{CACHE}/{draft}", program]).require("uv could not be put in the build container")
+    """Sends the host's uv to the volume, through a container that is never started."""
+    api = workshop.engine.api
+    with one_at_a_time(digest(workshop.engine.host, CACHE_VOLUME, program)):
+        if workshop.has(program):
+            return
+        name = container_name("upload")
+        config = api.create_host_config(mounts=[_program_volume(is_read_only=False)], network_mode="none")
+        try:
+            api.create_container(workshop.parent["Id"], "true", name=name, labels={LABEL: "upload"}, host_config=config)
+            api.put_archive(name, CACHE, _program_archive(program.removeprefix(f"{CACHE}/")))
+        finally:
+            workshop.engine.remove_container(name)
+
+
+def _program_archive(name: str) -> bytes:
+    """uv, followed by a link to it under `name`, so that no build finds half a program there."""
+    link = tarfile.TarInfo(name)
+    link.type = tarfile.SYMTYPE
+    link.linkname = f"copy-{os.urandom(4).hex()}"
+    content = Path(find_uv_bin()).read_bytes()
+    program = tarfile.TarInfo(f"{os.path.dirname(name)}/{link.linkname}")
+    program.size = len(content)
+    program.mode = 0o755
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        archive.addfile(program, io.BytesIO(content))
+        archive.addfile(link)
+    return buffer.getvalue()
 
 
 def _links_archive(folder: str, links: Mapping[str, str]) -> bytes:

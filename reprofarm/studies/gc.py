@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reprofarm.engine.client import LABEL, Engine, Image, engine_faults
-from reprofarm.environment.stock import Trimmed, all_images, trim_images, trim_wheels
+from reprofarm.environment.stock import Trimmed, all_images, trim_downloads, trim_images, trim_wheels
 from reprofarm.environment.uv import CACHE_VOLUME
 from reprofarm.errors import FarmFault
 from reprofarm.runners.docker import DockerRunner
@@ -106,8 +106,7 @@ def _in_engine(
     runner: DockerRunner, budgets: Budgets, scope: Scope, preview: bool, last_runs: _LastRuns
 ) -> Iterator[Store]:
     engine, name, images = runner.engine, runner.config.name, all_images(runner.engine)
-    # The wheels first, as they are reached through an image.
-    wheels = trim_wheels(engine, images, scope.wheel_volume, budgets.wheels, preview)
+    wheels = trim_wheels(engine, scope.wheel_volume, budgets.wheels, preview)
     yield _store("images", name, budgets.images, trim_images(engine, images, scope.has_image, budgets.images, preview))
     yield _store("wheels", name, budgets.wheels, wheels)
     if (caches := trim_cache_volumes(engine, scope.has_caches_of, budgets.caches, preview, last_runs.of)).size:
@@ -122,6 +121,8 @@ def _of_process_runners(budgets: Budgets, preview: bool) -> Iterator[Store]:
 
 
 def _on_this_machine(budgets: Budgets, preview: bool, last_runs: _LastRuns) -> Iterator[Store]:
+    if (downloads := trim_downloads(budgets.wheels, preview)).size:
+        yield _store("wheels", None, budgets.wheels, downloads)
     if (caches := trim_cache_folders(budgets.caches, preview)).size:
         yield _store("caches", None, budgets.caches, caches)
     if (models := trim_models(budgets.models, preview, last_runs.of)).size:

@@ -61,18 +61,21 @@ def test_images_go_least_recently_used_first_and_never_while_in_use(desk, site, 
 
 
 @pytest.mark.slow
-def test_a_trimmed_wheel_is_downloaded_again(desk, index, site, engine, monkeypatch):
+def test_a_trimmed_wheel_is_downloaded_again(desk, index, site, engine, monkeypatch, tmp_path):
     volume = f"reprofarm-wheels-{desk.salt}"
     monkeypatch.setattr(uv, "CACHE_VOLUME", volume)
+    monkeypatch.setenv("REPROFARM_CACHE", str(tmp_path / "cache"))
     index.add("old", "1.0", files={"old/data": "x" * 100_000})
     index.add("new", "1.0", files={"new/data": "x" * 100_000})
     try:
         site.build("old"), site.build("new")
-        budgets, scope = Budgets(wheels=150_000), NOTHING._replace(wheel_volume=volume)
-        preview = stores(gc(desk.farm(), budgets, scope=scope, preview=True))["wheels"]
-        assert preview.size > 200_000 > preview.freed > 100_000
-        assert stores(gc(desk.farm(), budgets, scope=scope))["wheels"] == preview
         site.clear()
+        budgets, scope = Budgets(wheels=150_000), NOTHING._replace(wheel_volume=volume)
+        preview = gc(desk.farm(), budgets, scope=scope, preview=True).stores
+        of_the_engine, downloads = (store for store in preview if store.kind == "wheels")
+        assert of_the_engine.removed == (volume,)
+        assert downloads.size > 200_000 > downloads.freed > 100_000
+        assert stores(gc(desk.farm(), budgets, scope=scope))["wheels"] == downloads
         index.requests.clear()
         assert {"old", "new"} <= site.build("old", "new").packages.keys()
         assert {

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import glob
 import os
+import sys
 import sysconfig
+from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
 from typing import NamedTuple
+
+from .records import SITES
 
 SITE_NAMES = ("site-packages", "dist-packages")
 SOURCE_ROOTS = ("src", "python", "lib")
@@ -40,7 +45,7 @@ def _in_package(parts: list[str]) -> str | None:
     is_module = len(parts) == 1
     name = parts[0][: -len(".py")] if is_module and parts[0].endswith(".py") else "" if is_module else parts[0]
     try:
-        spec = find_spec(name) if name.isidentifier() else None  # which also finds an editable install
+        spec = _find(name) if name.isidentifier() else None
     except (ImportError, ValueError):
         return None
     if spec is None or is_module == bool(spec.submodule_search_locations):
@@ -48,6 +53,17 @@ def _in_package(parts: list[str]) -> str | None:
     places = [os.path.join(folder, *parts[1:]) for folder in spec.submodule_search_locations or ()]
     places = [place for place in places or [spec.origin or ""] if _is_third_party(place)]
     return next((place for place in places if os.path.exists(place)), places[0] if places else None)
+
+
+def _find(name: str) -> ModuleSpec | None:
+    if not sys.flags.no_site:
+        return find_spec(name)  # which also finds an editable install
+    folders = sorted(SITES)
+    for site in SITES:
+        for path in sorted(glob.glob(f"{glob.escape(site)}/*.pth")):
+            with open(path, encoding="utf-8", errors="replace") as lines:
+                folders += [os.path.join(site, line.strip()) for line in lines if not line.startswith(("#", "import"))]
+    return PathFinder.find_spec(name, folders)
 
 
 def _is_third_party(path: str) -> bool:

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,9 +13,10 @@ from reprofarm.environment.builder import Environment, lock_for, lock_notes
 from reprofarm.environment.catalogue import BaseImage, find_base
 from reprofarm.environment.control import as_control
 from reprofarm.environment.inventory import Inventory
-from reprofarm.environment.lock import Lock
+from reprofarm.environment.lock import Lock, read_lock
 from reprofarm.environment.locking import GuestLocker, lock_path
-from reprofarm.errors import Blocked, FarmFault
+from reprofarm.errors import BadInput, Blocked, FarmFault
+from reprofarm.files import digest
 from reprofarm.progress import Progress
 from reprofarm.runners.process.existing import differences, refuse_installing
 from reprofarm.runners.process.interpreter import Interpreter
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 class VenvBuilder:
     def __init__(self, sandbox: Sandbox, config: RunnerConfig, pool: Pool, images: Path, progress: Progress) -> None:
         self._sandbox, self._config, self._pool, self._progress = sandbox, config, pool, progress
+        self._has_network = "network" in config.grants or not sandbox.is_confined
         self.find_base = partial(find_base, workspace_images=images)
         self._pythons: dict[str, Python] = {}
         self._interpreters: dict[str, Interpreter] = {}
@@ -50,14 +52,13 @@ class VenvBuilder:
     def interpreter(self, environment: Environment) -> Interpreter:
         return self._interpreters[environment.image]
 
-    def lock(self, scenario: Scenario, setup: Setup, *, fresh: bool = False) -> Lock:
+    def lock(self, scenario: Scenario, setup: Setup, *, fresh: bool = False, must_write: bool = False) -> Lock:
         if self.existing:
             raise Blocked(f"the runner '{self._config.name}' uses an existing environment, and so locks nothing")
         with host_faults("resolving packages"):
             base = self.find_base(setup.image)
-            return self._locker(base, self._python_for(base), Stack()).for_setup(
-                setup, lock_path(scenario, setup), fresh=fresh
-            )
+            locker = self._locker(base, self._python_for(base), scenario, setup, Stack())
+            return locker.lock_only(setup, lock_path(scenario, setup), fresh=fresh, must_write=must_write)
 
     def build(self, scenario: Scenario, setup: Setup, change: Change | None = None) -> Environment:
         """Raises Blocked if the setup cannot be built here, and FarmFault if the index or the disk fails."""
@@ -67,7 +68,7 @@ class VenvBuilder:
                 refuse_installing(change, self._config.name)
                 made, environment = self._on_existing(self.existing, scenario, changed, stack)
             else:
-                made, environment = self._from_lock(scenario, setup, changed, stack)
+                made, environment = self._from_lock(scenario, setup, changed, change.pins if change else (), stack)
         with self._guard:
             self._interpreters[environment.image] = made
             self._handed_out.setdefault(environment.image, []).append(stack)
@@ -83,17 +84,18 @@ class VenvBuilder:
             layer.remove()
 
     def _from_lock(
-        self, scenario: Scenario, setup: Setup, changed: Setup, stack: Stack
+        self, scenario: Scenario, setup: Setup, changed: Setup, own_pins: Sequence[str], stack: Stack
     ) -> tuple[Interpreter, Environment]:
         base = self.find_base(changed.image)
         changed = as_control(changed, base)
         python, diffs = self._python_for(base), _parsed(changed.patches)
-        lock = lock_for(self._locker(base, python, stack), lock_path(scenario, setup), setup, changed)
+        locker = self._locker(base, python, scenario, setup, stack)
+        lock = lock_for(locker, lock_path(scenario, setup), setup, changed, own_pins)
         layer = self._with_packages(python, lock, changed.pins, stack)
         layer = self._with_steps(python, layer, layer.key, scenario, changed, stack) or layer
         layer, skipped = self._with_patches(python, layer, diffs, stack)
         origin = f"this machine's Python {python.version} and libraries, in place of {base.reference}"
-        notes = (f"It ran without a container, on {origin}.", *lock_notes(lock), *skipped)
+        notes = (f"It ran without a container, on {origin}.", *lock_notes(lock), *locker.notes, *skipped)
         made = Interpreter(self._sandbox, python, layer)
         return made, _environment(layer.name, origin, made, layer.inventory, lock, stack, notes)
 
@@ -120,17 +122,30 @@ class VenvBuilder:
             self._pythons[version] = base_python(version, base.name, self._sandbox.settings.env, self._progress)
         return self._pythons[version]
 
-    def _locker(self, base: BaseImage, python: Python, stack: Stack) -> GuestLocker:
-        def open_uv() -> AbstractContextManager["Uv"]:
+    def _locker(self, base: BaseImage, python: Python, scenario: Scenario, setup: Setup, stack: Stack) -> GuestLocker:
+        @contextmanager
+        def open_uv() -> Iterator["Uv"]:
+            from reprofarm.environment.relay.routes import Relay
+            from reprofarm.environment.relay.sources import Sources
             from reprofarm.runners.process import host_workshop
 
-            return host_workshop.open_uv(self._sandbox, python, self._pool.wheels, self._progress)
+            relay = Relay(Sources(self._pool.wheels), is_granted=self._has_network)
+            with host_workshop.open_uv(self._sandbox, python, relay, self._progress) as uv:
+                with suppress(OSError, BadInput):  # the setup's own environment need not exist, nor its lock
+                    own = read_lock(lock_path(scenario, setup)) or Lock()
+                    uv.installed = Layer(digest(self._content(python, own, setup.pins))).inventory
+                yield uv
 
-        return GuestLocker(base, self._with_packages(python, Lock(), (), stack).inventory, open_uv, self._progress)
+        inventory = self._with_packages(python, Lock(), (), stack).inventory
+        return GuestLocker(base, inventory, open_uv, self._pool.wheels, self._progress)
 
     def _with_packages(self, python: Python, lock: Lock, pins: Sequence[str], stack: Stack) -> Layer:
-        content = [python, self._sandbox.is_confined, lock.to_install, [pin for pin in pins if "@" in pin]]
-        return stack.once(content, lambda layer: self._layering.packages(layer, python, lock, pins))
+        content = self._content(python, lock, pins)
+        return stack.once(content, lambda layer: self._layering.packages(layer, python, lock, pins, stack))
+
+    def _content(self, python: Python, lock: Lock, pins: Sequence[str]) -> object:
+        """What names the layer of these packages."""
+        return [python, self._sandbox.is_confined, lock.to_install, [pin for pin in pins if "@" in pin]]
 
     def _with_steps(
         self, python: Python, parent: Layer | None, basis: object, scenario: Scenario, setup: Setup, stack: Stack
@@ -143,7 +158,8 @@ class VenvBuilder:
         def build(layer: Layer) -> Inventory:
             return self._layering.steps(Interpreter(self._sandbox, python, layer), parent, setup.build, folder, entries)
 
-        return stack.once([basis, self._sandbox.settings, setup.build, folder_digest(folder, entries)], build)
+        content = [basis, self._sandbox.settings, setup.build, folder_digest(folder, entries), self._has_network]
+        return stack.once(content, build)
 
     def _with_patches(
         self, python: Python, parent: Layer, diffs: Sequence[dict[str, object]], stack: Stack
@@ -163,7 +179,7 @@ class VenvBuilder:
         """Imported as a build starts, so that a run whose environment exists does not pay for it."""
         from reprofarm.runners.process.layering import Layering
 
-        return Layering(self._sandbox, self._config, self._pool, self._progress)
+        return Layering(self._sandbox, self._pool, self._progress, has_network=self._has_network)
 
 
 def needs_image(base: BaseImage) -> str:

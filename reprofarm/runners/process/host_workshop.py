@@ -7,38 +7,46 @@ import subprocess
 import tarfile
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 from uv import find_uv_bin
 
-from reprofarm.environment.host_settings import HostSettings, read_host_settings
+from reprofarm.environment.host_settings import HostSettings
+from reprofarm.environment.relay.routes import Relay
 from reprofarm.environment.usage import Holds
-from reprofarm.environment.uv import CACHE, Uv, wheel_folders, with_pool_addresses
+from reprofarm.environment.uv import CACHE, Uv, wheel_folders
 from reprofarm.environment.workshop import KEPT_LINES, SCRATCH, Output, Workshop, lines_of
 from reprofarm.errors import Blocked, FarmFault
 from reprofarm.progress import Progress
 from reprofarm.runners.process.confine import CANNOT_CONFINE
 from reprofarm.runners.process.pythons import Python
+from reprofarm.runners.process.relay_link import RelayLink
 from reprofarm.runners.process.sandbox import Sandbox, Scratch, View, new_scratch
-from reprofarm.runners.process.venvs import WHEELS, wheel_cache
+from reprofarm.runners.process.venvs import VENV, WHEELS, wheel_cache
 
 _UV = "/reprofarm/uv"
 
 
 class HostWorkshop(Workshop):
     def __init__(
-        self, sandbox: Sandbox, scratch: Scratch, view: View, settings: HostSettings, progress: Progress
+        self, sandbox: Sandbox, scratch: Scratch, view: View, link: RelayLink | None, progress: Progress
     ) -> None:
-        self.settings, self.progress, self.parent = settings, progress, {"Id": "none"}
+        """Without a `link`, its commands reach nothing and get none of the host's settings."""
+        self._link = link
+        self.relay = link.relay if link else None
+        self.settings = link.relay.sources.settings if link else HostSettings()
+        self.progress, self.parent = progress, {"Id": "none"}
         self._has_scripts = False
         self._sandbox, self.scratch, self._folder = sandbox, scratch, scratch.root / "workshop"
         self._folder.mkdir()
         self._view = replace(view, write={SCRATCH: str(self._folder), **view.write})
-        if settings.ca_bundle:
-            self.put({"ca.pem": settings.ca_bundle})
+        if link:
+            self._view = replace(self._view, network=link.network)
+        if self.settings.ca_bundle:
+            self.put({"ca.pem": self.settings.ca_bundle})
 
     def put(self, files: Mapping[str, bytes]) -> None:
         for name, content in files.items():
@@ -62,21 +70,25 @@ class HostWorkshop(Workshop):
             for line in lines_of(iter(lambda: os.read(descriptor, 2**16), b"")):
                 tail.append(self.settings.redact(line))
                 self.progress.detail(tail[-1])
-        return _checked(Output(process.returncode, "\n".join(tail)))
+        return _checked(self._output(process.returncode, "\n".join(tail)))
 
     def capture(self, command: Sequence[str], env: Mapping[str, str] | None = None) -> tuple[Output, bytes]:
         with self._started(command, env, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
             said, errors = process.communicate()
         lines = list(lines_of(iter([errors or said[-1000:]])))[-KEPT_LINES:] if process.returncode else []
-        return _checked(Output(process.returncode, self.settings.redact("\n".join(lines)))), said
+        return _checked(self._output(process.returncode, self.settings.redact("\n".join(lines)))), said
 
     @contextmanager
     def _started(
         self, command: Sequence[str], env: Mapping[str, str] | None, **streams: Any
     ) -> Iterator["subprocess.Popen[bytes]"]:
-        variables = {**self._view.env, **self.settings.variables(f"{SCRATCH}/ca.pem"), **(env or {})}
+        variables = {**self._view.env, **self._variables(), **(env or {})}
         view = replace(self._view, env={name: self._spelled(value) for name, value in variables.items()})
-        with self._sandbox.start([self._spelled(word) for word in command], self.scratch, view, **streams) as process:
+        spelled = [self._spelled(word) for word in command]
+        with (
+            self._link.listening() if self._link else nullcontext() as listener,
+            self._sandbox.start(spelled, self.scratch, replace(view, listener=listener), **streams) as process,
+        ):
             yield process
 
     def _spelled(self, text: str) -> str:
@@ -106,25 +118,53 @@ def _checked(output: Output) -> Output:
 def open_workshop(sandbox: Sandbox, view: View, progress: Progress) -> Iterator[HostWorkshop]:
     """Offline, and so without the host's index settings."""
     with new_scratch() as scratch:
-        yield HostWorkshop(sandbox, scratch, view, HostSettings(), progress)
+        yield HostWorkshop(sandbox, scratch, view, None, progress)
 
 
 @contextmanager
-def open_uv(
-    sandbox: Sandbox, base: Python, pool_wheels: Sequence[str], progress: Progress, venv: Path | None = None
-) -> Iterator[Uv]:
-    """For `venv`, a draft in the wheel cache; else only to resolve."""
+def open_uv(sandbox: Sandbox, base: Python, relay: Relay, progress: Progress, venv: Path | None = None) -> Iterator[Uv]:
+    """uv where a source package's code may run. It sees no shared cache. Without `venv`, it can only resolve."""
+    write = {VENV: str(venv)} if venv else {}
+    python = f"{sandbox.place(VENV, venv)}/bin/python" if venv else base.executable
+    # Beside the environment, as large wheels are unpacked there and $TMPDIR may be small.
+    with (
+        new_scratch(venv and venv.parent) as scratch,
+        _uv(sandbox, base, relay, progress, scratch, python, write) as uv,
+    ):
+        yield uv
+
+
+@contextmanager
+def open_sharing_uv(sandbox: Sandbox, base: Python, relay: Relay, progress: Progress, draft: Path) -> Iterator[Uv]:
+    """uv that links wheels from the shared cache into `draft`, a folder of that cache. No package's code may run."""
     holds = Holds()  # until this returns
     holds.take(WHEELS)
-    settings = with_pool_addresses(read_host_settings(), pool_wheels)
-    folders, cache = wheel_folders(pool_wheels, settings), wheel_cache(sandbox.is_confined)
+    cache = wheel_cache(sandbox.is_confined)
+    python = f"{CACHE}/{draft.relative_to(cache)}/bin/python"
+    # An unconfined run could write through a link, into every other environment.
+    variables = {"UV_CACHE_DIR": f"{CACHE}/uv", "UV_LINK_MODE": "hardlink"} if sandbox.is_confined else {}
+    with (
+        new_scratch(None if sandbox.is_confined else cache) as scratch,
+        _uv(sandbox, base, relay, progress, scratch, python, {CACHE: str(cache)}, variables) as uv,
+    ):
+        yield uv
+
+
+@contextmanager
+def _uv(
+    sandbox: Sandbox,
+    base: Python,
+    relay: Relay,
+    progress: Progress,
+    scratch: Scratch,
+    python: str,
+    write: dict[str, str],
+    variables: Mapping[str, str] | None = None,
+) -> Iterator[Uv]:
+    folders = wheel_folders(relay.sources)
     read = {_UV: find_uv_bin(), **{target: os.path.abspath(source) for source, target in folders.items()}}
-    view = View(base.software, read, {CACHE: str(cache)}, network="open")
-    python = f"{CACHE}/{venv.relative_to(cache)}/bin/python" if venv else base.executable
-    with new_scratch() as scratch:
-        workshop = HostWorkshop(sandbox, scratch, view, settings, progress)
+    with closing(RelayLink(relay, sandbox)) as link:
+        workshop = HostWorkshop(sandbox, scratch, View(base.software, read, write), link, progress)
         for source, target in () if sandbox.is_confined else folders.items():
             workshop.link(target.removeprefix(f"{SCRATCH}/"), os.path.abspath(source))
-        program = sandbox.place(_UV, find_uv_bin())
-        # An unconfined run could write through a link, into every other environment.
-        yield Uv(workshop, python, pool_wheels, folders, program, "hardlink" if sandbox.is_confined else "copy")
+        yield Uv(workshop, python, folders, sandbox.place(_UV, find_uv_bin()), variables)

@@ -2,56 +2,51 @@
 
 import subprocess
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
-
-from msgspec.structs import replace
 
 from reprofarm.agent import WORKDIR
 from reprofarm.agent.surroundings import unpack
-from reprofarm.environment.host_settings import HostSettings, read_host_settings
-from reprofarm.environment.installation import describe_packages, install_packages
+from reprofarm.environment.installation import describe_packages
 from reprofarm.environment.inventory import Inventory, take_inventory
 from reprofarm.environment.layers import NO_INSTALLER_CACHES, RUN_STEP
 from reprofarm.environment.lock import Lock
 from reprofarm.environment.patches import FileDiff, apply_diffs
-from reprofarm.environment.uv import CACHE
+from reprofarm.environment.relay.routes import Relay
+from reprofarm.environment.relay.sources import Sources
 from reprofarm.environment.workshop import SCRATCH
-from reprofarm.errors import Blocked, FarmFault
+from reprofarm.errors import FarmFault
 from reprofarm.progress import Progress
 from reprofarm.runners.process.confine.supervisor import remove_folder
-from reprofarm.runners.process.host_workshop import HostWorkshop, open_uv, open_workshop
+from reprofarm.runners.process.host_workshop import HostWorkshop, open_workshop
 from reprofarm.runners.process.interpreter import Interpreter
+from reprofarm.runners.process.packages import Installer
 from reprofarm.runners.process.pythons import Python
+from reprofarm.runners.process.relay_link import RelayLink
 from reprofarm.runners.process.sandbox import Sandbox, new_scratch
-from reprofarm.runners.process.venvs import Layer, new_draft
+from reprofarm.runners.process.venvs import VENV, Layer, Stack
 from reprofarm.scenario.folder import folder_archive
-from reprofarm.scenario.pool import Pool, RunnerConfig
+from reprofarm.scenario.pool import Pool
 
-_CONFINED = "here a step cannot change the system, and has no network unless the runner's `grants` has `network`"
+_CONFINED = "here a step cannot change the system"
 
 
 class Layering:
-    def __init__(self, sandbox: Sandbox, config: RunnerConfig, pool: Pool, progress: Progress) -> None:
+    def __init__(self, sandbox: Sandbox, pool: Pool, progress: Progress, *, has_network: bool) -> None:
         self._sandbox, self._pool, self._progress = sandbox, pool, progress
-        self._steps_are_online = "network" in config.grants or not sandbox.is_confined
+        self._has_network = has_network
 
     def inventory(self, interpreter: Interpreter) -> Inventory:
         with open_workshop(self._sandbox, interpreter.view(), self._progress) as workshop:
             return take_inventory(workshop, interpreter.executable)
 
-    def packages(self, layer: Layer, base: Python, lock: Lock, pins: Sequence[str]) -> Inventory:
+    def packages(self, layer: Layer, base: Python, lock: Lock, pins: Sequence[str], stack: Stack) -> Inventory:
         """Always from nothing: the files are links into the wheel cache, so only a new package costs anything."""
         wanted = lock.to_install
         title = f"Installing {describe_packages(wanted)}" if wanted else f"Making a Python {base.version} environment"
-        with self._progress.step(title), new_draft(self._sandbox.is_confined) as draft:
-            with open_uv(self._sandbox, base, self._pool.wheels, self._progress, draft) as uv:
-                uv.make_venv(base.executable, base.installer_wheels)
-                install_packages(uv, wanted, pins)
-                self._progress.detail("compiling bytecode")
-                uv.workshop.ask(uv.python, "share_bytecode", f"{CACHE}/bytecode", doing="compiling bytecode")
-            if draft.is_symlink():
-                raise Blocked("a package's build changed the farm's own files")
-            draft.rename(layer.venv)
+        installer = Installer(self._sandbox, base, self._pool.wheels, self._progress, has_network=self._has_network)
+        with self._progress.step(title):
+            installer.install(layer.venv, wanted, pins, stack)
         return self.inventory(Interpreter(self._sandbox, base, layer))
 
     def steps(
@@ -62,11 +57,10 @@ class Layering:
         if parent:
             with self._progress.step("Copying the environment"):
                 _copy(parent.venv, made.layer.venv, "--reflink=auto", "--no-preserve=links")
-        view = replace(made.view(is_writable=True), network="open" if self._steps_are_online else "none")
-        settings = read_host_settings() if self._steps_are_online else HostSettings()
-        with new_scratch(made.layer.folder) as scratch:
+        relay = Relay(Sources(), is_granted=self._has_network)
+        with new_scratch(made.layer.folder) as scratch, closing(RelayLink(relay, self._sandbox)) as link:
             _unpack(folder_archive(folder, entries), scratch.workdir)
-            workshop = HostWorkshop(self._sandbox, scratch, view, settings, self._progress)
+            workshop = HostWorkshop(self._sandbox, scratch, made.view(is_writable=True), link, self._progress)
             for step in steps:
                 self._run_step(workshop, step, made.executable)
             remove_folder(str(scratch.root / "workshop"))
@@ -79,20 +73,22 @@ class Layering:
         with self._progress.step(f"Running `{title}`"):
             command = ["/bin/sh", "-c", RUN_STEP, "sh", step, python, workdir, f"{SCRATCH}/bin"]
             output = workshop.run(command, NO_INSTALLER_CACHES)
-        if output.status and not self._steps_are_online:
-            said = "\n".join(output.tail.splitlines()[-20:])
-            raise Blocked(f"the build step `{title}` failed ({_CONFINED}):\n{said}")
-        output.require(f"the build step `{title}` failed")
+        limit = f" ({_CONFINED})" if "Read-only file system" in output.tail else ""
+        output.require(f"the build step `{title}` failed{limit}")
 
     def patches(self, made: Interpreter, parent: Layer, diffs: Sequence[FileDiff]) -> Inventory:
-        """On links to the parent's files, each of which a patch replaces and never writes to."""
+        """On links to the parent's files, each of which a patch replaces and never writes to.
+
+        Others share those files, so nothing that is installed may run here.
+        """
         assert made.layer is not None
         with self._progress.step("Applying the patch"):
             for source, target in ((parent.venv, made.layer.venv), (parent.files, made.layer.files)):
                 if source.exists():
                     _copy(source, target, "--link" if self._sandbox.is_confined else "--reflink=auto")
+            venv = self._sandbox.place(VENV, made.layer.venv)
             with open_workshop(self._sandbox, made.view(is_writable=True), self._progress) as workshop:
-                skipped, _ = apply_diffs(workshop, made.executable, diffs)
+                skipped, _ = apply_diffs(workshop, made.python.executable, diffs, venv)
         (made.layer.folder / "skipped").write_text(skipped, "utf-8")
         return parent.inventory
 

@@ -51,6 +51,13 @@ def new_scratch(parent: Path | None = None) -> Iterator[Scratch]:
         remove_folder(str(root))
 
 
+class Listener(Value, frozen=True):
+    """A port to open on a command's own loopback, and the Unix socket over which the farm is then sent it."""
+
+    port: int
+    channel: int
+
+
 class View(Value, frozen=True):
     """What one command gets, besides the system's folders and its scratch."""
 
@@ -64,6 +71,7 @@ class View(Value, frozen=True):
     max_processes: int = MAX_PROCESSES
     shares_ipc: bool = False
     capabilities: tuple[int, ...] = ()
+    listener: Listener | None = None
 
 
 class Sandbox:
@@ -85,7 +93,7 @@ class Sandbox:
         their_end, our_end = os.pipe()
         with open(our_end, "wb", buffering=0) as lifeline:
             with open(their_end, "rb"):
-                process = _start_supervisor(their_end, streams)
+                process = _start_supervisor(their_end, [view.listener.channel] if view.listener else [], streams)
             try:
                 with suppress(BrokenPipeError):
                     lifeline.writelines([json.dumps(plan).encode(), b"\n"])
@@ -116,6 +124,7 @@ class Sandbox:
             "shm_bytes": view.shm_bytes,
             "max_processes": view.max_processes if self.is_confined and _counts_processes_apart() else None,
             "capabilities": view.capabilities,
+            "listener": [view.listener.port, view.listener.channel] if view.listener else None,
         }
 
     def _entries(self, scratch: Scratch, view: View) -> list[Entry]:
@@ -137,12 +146,12 @@ class Sandbox:
         return variables | {"PATH": ":".join([*view.path, variables["PATH"]])}
 
 
-def _start_supervisor(lifeline: int, streams: Mapping[str, Any]) -> "subprocess.Popen[bytes]":
+def _start_supervisor(lifeline: int, passed: Sequence[int], streams: Mapping[str, Any]) -> "subprocess.Popen[bytes]":
     """In a session of its own, where neither Ctrl-C nor the user's terminal reaches it."""
     command = [sys.executable, "-I", "-S", "-X", "utf8", "-c", _START, str(Path(__file__).parent), str(lifeline)]
     env = {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
     streams = {"stdin": subprocess.DEVNULL, **streams}
-    return subprocess.Popen(command, env=env, cwd="/", pass_fds=[lifeline], start_new_session=True, **streams)
+    return subprocess.Popen(command, env=env, cwd="/", pass_fds=[lifeline, *passed], start_new_session=True, **streams)
 
 
 def _await_end(process: "subprocess.Popen[bytes]") -> None:

@@ -36,10 +36,18 @@ def enter(plan: Mapping[str, Any]) -> None:
     socket.sethostname(plan["hostname"])
     if network:
         kernel.raise_loopback()
+    if plan["listener"]:
+        _hand_out_listener(*plan["listener"])
     if plan["network"] == "isolated":
         _add_interface(plan["interface_script"])
     Root(plan["scratch"]).furnish(plan)
     kernel.leave_keyring()
+
+
+def _hand_out_listener(port: int, channel: int) -> None:
+    """Lets the farm, which is outside this network, answer on a port of its loopback."""
+    with socket.socket(fileno=channel) as farm, socket.create_server(("127.0.0.1", port), backlog=512) as listener:
+        socket.send_fds(farm, [b"."], [listener.fileno()])
 
 
 def _add_interface(script: str) -> None:

@@ -1,0 +1,1 @@
+"""How a build gets its packages without a network, a password or a shared cache: the farm fetches for it."""

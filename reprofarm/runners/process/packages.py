@@ -1,0 +1,123 @@
+"""Installs a lock into a new virtual environment, whose files are links that all environments share.
+
+Whoever may write to one of those links may alter every environment, so no package's code runs where they are writable.
+An index's wheels are unpacked by uv alone, before the environment's Python has anything to run. Every other package is
+installed into an environment of its own, which sees no cache, and its files are linked in from there.
+"""
+
+import os
+import stat
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from reprofarm.environment.installation import install_packages
+from reprofarm.environment.inventory import Inventory
+from reprofarm.environment.lock import Locked
+from reprofarm.environment.relay.routes import Relay
+from reprofarm.environment.relay.sources import Sources
+from reprofarm.environment.uv import CACHE, Uv
+from reprofarm.errors import Blocked, IndexFault
+from reprofarm.progress import Progress
+from reprofarm.runners.process.host_workshop import open_sharing_uv, open_uv
+from reprofarm.runners.process.pythons import Python
+from reprofarm.runners.process.sandbox import Sandbox
+from reprofarm.runners.process.venvs import Layer, Stack, new_draft
+from reprofarm.scenario.pins import canonical_name, pin_name
+
+_PAGES_AT_ONCE = 16
+
+
+class Installer:
+    def __init__(
+        self, sandbox: Sandbox, base: Python, pool_wheels: Sequence[str], progress: Progress, *, has_network: bool
+    ) -> None:
+        self._sandbox = sandbox
+        self._base = base
+        self._progress = progress
+        self._has_network = has_network
+        self._sources = Sources(pool_wheels)
+
+    def install(self, venv: Path, packages: Mapping[str, Locked], pins: Sequence[str], stack: Stack) -> None:
+        wheels = self._wheels_among(packages)
+        try:
+            self._install(venv, packages, wheels, pins, stack)
+        except Blocked as problem:
+            # A lock without hashes does not say whether a listed wheel is one for this machine.
+            hashed = {name: package for name, package in wheels.items() if package.sha256}
+            if hashed == wheels or "no usable wheels" not in " ".join(str(problem).split()):
+                raise
+            self._install(venv, packages, hashed, pins, stack)
+
+    def _install(
+        self,
+        venv: Path,
+        packages: Mapping[str, Locked],
+        wheels: Mapping[str, Locked],
+        pins: Sequence[str],
+        stack: Stack,
+    ) -> None:
+        apart = [self._apart(name, package, pins, stack) for name, package in packages.items() if name not in wheels]
+        installers = [wheel for wheel in self._base.installer_wheels if _package_of(wheel) not in packages]
+        with new_draft(self._sandbox.is_confined) as draft:
+            with open_sharing_uv(self._sandbox, self._base, Relay(self._sources), self._progress, draft) as uv:
+                uv.make_venv(self._base.executable, installers)
+                install_packages(uv, wheels, pins, "--no-build")
+                self._compile(uv, f"{CACHE}/bytecode")
+            for layer in apart:
+                _link_files(layer.venv, draft)
+            draft.rename(venv)
+
+    def _wheels_among(self, packages: Mapping[str, Locked]) -> dict[str, Locked]:
+        """Those that an index or a folder has as wheels."""
+        public = {name: package for name, package in packages.items() if package.origin == "index"}
+        try:
+            with ThreadPoolExecutor(_PAGES_AT_ONCE) as pool:
+                answers = list(pool.map(self._has_wheel, public, public.values()))
+        except IndexFault as fault:
+            raise IndexFault(f"the locked packages did not install, as an index failed: {fault}") from None
+        return {name: package for (name, package), has in zip(public.items(), answers, strict=True) if has}
+
+    def _has_wheel(self, name: str, package: Locked) -> bool:
+        offers = self._sources.offers(name, self._sources.public_places(name))
+        files = [offer.file for offer in offers if str(offer.version) == package.version]
+        if any(file.sha256 in package.sha256 for file in files):
+            files = [file for file in files if file.sha256 in package.sha256]
+        return any(file.filename.endswith(".whl") for file in files)
+
+    def _apart(self, name: str, package: Locked, pins: Sequence[str], stack: Stack) -> Layer:
+        """An environment that holds only this package. It is kept, so a source package is built once."""
+        address = [pin for pin in pins if pin_name(pin) == name and "@" in pin]
+        content = ["apart", self._base, self._sandbox.is_confined, name, package, address]
+        return stack.once(content, partial(self._install_apart, name, package, pins))
+
+    def _install_apart(self, name: str, package: Locked, pins: Sequence[str], layer: Layer) -> Inventory:
+        layer.venv.mkdir()
+        relay = Relay(self._sources, is_granted=self._has_network)
+        with open_uv(self._sandbox, self._base, relay, self._progress, layer.venv) as uv:
+            uv.make_venv(self._base.executable, ())
+            install_packages(uv, {name: package}, pins)
+            self._compile(uv, "/nonexistent")
+        return Inventory(uv.python, self._base.version, "", {})
+
+    def _compile(self, uv: Uv, store: str) -> None:
+        self._progress.detail("compiling bytecode")
+        venv = uv.python.removesuffix("/bin/python")
+        uv.workshop.ask(self._base.executable, "share_bytecode", store, doing="compiling bytecode", venv=venv)
+
+
+def _package_of(wheel: str) -> str:
+    return canonical_name(os.path.basename(wheel).partition("-")[0])
+
+
+def _link_files(source: Path, target: Path) -> None:
+    """Plain files only: a wheel has no others, and a link that a package's build left must lead us nowhere."""
+    for parent, _, names in os.walk(source):
+        folder = target / os.path.relpath(parent, source)
+        folder.mkdir(exist_ok=True)
+        for name in names:
+            file = Path(parent, name)
+            if stat.S_ISREG(file.lstat().st_mode):
+                (folder / name).unlink(missing_ok=True)
+                os.link(file, folder / name)

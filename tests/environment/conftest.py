@@ -1,0 +1,14 @@
+import pytest
+
+
+@pytest.fixture
+def use_runner(desk):
+    """Gives the desk a pool of one runner of an engine. Skips where that cannot work."""
+
+    def use(engine, pool=None, **keys):
+        desk.pool(runners={"only": {"engine": engine, **keys}}, **(pool or {}))
+        status = desk.farm().runners()[0].status()
+        if engine == "process" and status.state != "ready":
+            pytest.skip(f"the process runner cannot work here: {' '.join(status.notes)}")
+
+    return use
