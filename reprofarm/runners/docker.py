@@ -47,7 +47,7 @@ class DockerRunner:
 
             building = building_engine(pool)
             self._sender = Sender(building, self.engine, config.name, pool.registry, progress)
-        self.builder = Builder(building, pool, workspace_images, progress)
+        self.builder = Builder(building, pool, workspace_images, progress, config.grants)
         self._find_base = partial(find_base, workspace_images=workspace_images)
         self._may_lock_memory = True
 

@@ -39,7 +39,8 @@ class RunnerStatus(Value, frozen=True):
 class EnvironmentBuilder(Protocol):
     """Of images, or of virtual environments. It needs no hardware."""
 
-    def lock(self, scenario: Scenario, setup: Setup, *, fresh: bool = False) -> Lock: ...
+    def lock(self, scenario: Scenario, setup: Setup, *, fresh: bool = False, must_write: bool = False) -> Lock:
+        """With `must_write`, a lock file that cannot be written is a FarmFault."""
 
     def build(self, scenario: Scenario, setup: Setup, change: Change | None = None) -> Environment: ...
 

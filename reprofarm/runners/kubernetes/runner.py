@@ -43,7 +43,7 @@ class KubernetesRunner:
         self._settings = config.settings if isinstance(config.settings, Settings) else Settings()
         self._cluster, self._has_client = Cluster(config.namespace, self._settings), has_client()
         self.engine = building_engine(pool)
-        self.builder = Builder(self.engine, pool, workspace_images, progress)
+        self.builder = Builder(self.engine, pool, workspace_images, progress, config.grants)
         self._find_base = partial(find_base, workspace_images=workspace_images)
         self._lacks: dict[Hardware, str | None] = {}
 

@@ -42,7 +42,7 @@ class SlurmRunner:
         self.config, self._progress = config, progress
         self._settings = config.settings if isinstance(config.settings, Settings) else Settings()
         building = building_engine(pool)
-        self.builder = Builder(building, pool, workspace_images, progress)
+        self.builder = Builder(building, pool, workspace_images, progress, config.grants)
         self._images = Images(building, self._settings.image_folder, pool.registry, progress)
         self._scheduler = Scheduler(config, self._settings, progress)
         self._find_base = partial(find_base, workspace_images=workspace_images)

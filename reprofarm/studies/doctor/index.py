@@ -40,8 +40,9 @@ def index_from_a_build(layers: Layers, image: Image) -> Finding:
         output, _ = uv.compile(["pip"], [*_ASK, *uv.public_sources()])
     if _has_answered(output):
         return Finding("index", "ok", "a build container reaches the index")
-    mend = "set REPROFARM_BUILD_NETWORK=host, or mend the engine's DNS and firewall"
-    return Finding("index", "fault", f"a build container does not reach the index: {_cause(output)}", mend)
+    mend = "check the host's index and proxy settings, which the farm follows when it fetches for a build"
+    cause = output.fault or _cause(output)
+    return Finding("index", "fault", f"a build container does not reach the index: {cause}", mend)
 
 
 def _ask_from_here(settings: HostSettings) -> Output:
