@@ -253,7 +253,9 @@ def _newest_pin(uv: Uv, request: Request, options: list[str]) -> datetime | None
 
 def _require_solution(output: Output, request: Request) -> None:
     problem = "no set of packages fits the pins"
-    if named := [f"{name} {build.version}" for name, build in request.builds.items() if name in output.tail]:
+    if output.is_network_trouble or output.refused:
+        problem = "the pins could not be resolved"
+    elif named := [f"{name} {build.version}" for name, build in request.builds.items() if name in output.tail]:
         problem += f" beside the image's vendor builds ({', '.join(named)}), which are never replaced"
     elif request.builds:
         problem += " and what the image's vendor builds require (a pin overrides that)"
