@@ -36,6 +36,7 @@ def counted_runs(archive):
 
 
 @pytest.mark.docker
+@pytest.mark.slow
 def test_a_real_verification_is_shown_with_its_runs_until_an_edit_outdates_it(desk, archive, page):
     desk.scenario(BUG_UNLESS_MENDED, fixes=FIXES)
     answer = verify(desk.farm(), desk.name)
