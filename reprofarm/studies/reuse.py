@@ -20,7 +20,7 @@ def is_known_unbuilt(result: Result, unchanged: Trial) -> bool:
     """Says whether the run's change, built on `unchanged` today, could only give what the run had.
 
     So it is if exact pins, or a date that had passed, chose every package that differs from the unchanged setup's.
-    A wheel in the pool's `wheels` can be rebuilt under the same version, so no pin is exact for that.
+    A wheel in a folder or at a URL can be rebuilt under the same version, so no pin is exact for that.
     """
     change = result.change
     if change is None or result.environment is None or change.image or change.assets:
@@ -30,12 +30,13 @@ def is_known_unbuilt(result: Result, unchanged: Trial) -> bool:
     had = result.environment.lock.packages
     locked = unchanged.environment.lock.packages
     moved = {name for name, package in had.items() if locked.get(name) != package}
-    if any(had[name].origin in ("wheels", "pin") for name in moved):
+    named = set(map(pin_name, change.pins))
+    if any(package.may_be_rebuilt for name, package in had.items() if name in moved | named):
         return False
     as_of = result.as_run.as_of
     if as_of and as_of < result.started:
         return True
-    return change.as_of is None and moved <= set(map(pin_name, change.pins))
+    return change.as_of is None and moved <= named
 
 
 def _is_exact(pin: str) -> bool:

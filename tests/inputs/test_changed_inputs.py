@@ -205,7 +205,7 @@ def test_an_image_that_was_built_from_half_edited_files_is_not_kept(desk, monkey
 
 @pytest.mark.docker
 @pytest.mark.slow
-def test_nothing_is_reused_for_a_range_once_it_resolves_to_another_release(desk, index, monkeypatch, tmp_path):
+def test_nothing_is_reused_for_a_range_once_it_resolves_to_another_release(desk, index):
     index.add("lib", "1.0", BUG)
     index.add("lib", "2.0")
     desk.scenario("import lib", pins=["lib==1.0"], status="fixed")
@@ -215,6 +215,5 @@ def test_nothing_is_reused_for_a_range_once_it_resolves_to_another_release(desk,
     assert [resumed(desk, change), resumed(desk, change)] == [(0, "clean"), (1, "clean")]
 
     index.add("lib", "3.0", BUG)
-    monkeypatch.setenv("REPROFARM_CACHE", str(tmp_path / "without the last resolution"))
     assert reused(desk, stacks=["next"]) == [False]
     assert resumed(desk, change) == (0, "reproduced")
