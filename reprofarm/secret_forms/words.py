@@ -87,6 +87,8 @@ def fits_name(name: str, value: str) -> bool:
         return not is_token_number
     if name.lower() in ("key", "keys", "signature") and re.fullmatch(r"[0-9a-fx-]+", value):
         return False  # a hash
+    if name == "key" and value.count("/") >= 3:
+        return False  # a path, such as a matrix cell's key
     if name.isupper() and name.lstrip("_").endswith(("_KEY", "_PASS", "_PWD")):
         return looks_made_up(value) or len(value) >= _LONG
     if name.lower().endswith("token") and is_long_phrase(value):
