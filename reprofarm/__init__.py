@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 
 # Resolved on first use, so that a command imports only what it needs.
 _HOMES = {

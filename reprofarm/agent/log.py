@@ -27,7 +27,9 @@ class Log:
 
     def __init__(self, bug: Mapping[str, Any], channel: Channel, healthy: Mapping[str, Any] | None = None) -> None:
         self.bug_seen = threading.Event()
+        self.health_seen = False
         self.problem: str | None = None  # why the log can no longer be watched
+        self._channel = channel
         self._reader, self.writer = os.pipe()
         self._kept = BoundedLog(channel.send_log, bug["metric"]["regex"] if "metric" in bug else None)
         self.is_watched = any(key in bug for key in ("exception", "message", "log", "regex"))
@@ -47,8 +49,9 @@ class Log:
         return self._kept.dropped
 
     def mark(self) -> int:
-        """The log's length, such that all that has been read so far lies before it."""
+        """The log's length, such that all that has been written so far lies before it."""
         with self._lock:
+            self._take_all()
             if self._kept.is_flooded:
                 self._kept.release(WINDOW_BYTES, WINDOW_BYTES)
             return self._kept.sent
@@ -62,14 +65,18 @@ class Log:
         with self._lock:
             self._flush()
             self._closed = True
+        self._channel.drain()
 
     def _flush(self) -> int:
         self._is_watching = False  # the rest fits into the tail
+        self._take_all()
+        self._kept.release(TAIL_BYTES, AFTER_STOP_BYTES)
+        return self._kept.sent
+
+    def _take_all(self) -> None:
         for _ in range(32):  # more than a pipe holds; a flood would never end
             if not self._take():
                 break
-        self._kept.release(TAIL_BYTES, AFTER_STOP_BYTES)
-        return self._kept.sent
 
     def _pump(self) -> None:
         while True:
@@ -103,6 +110,7 @@ class Log:
         if sightings.feed(text) and self._kept.is_flooded:
             self._kept.release(WINDOW_BYTES, WINDOW_BYTES)
         self.problem = sightings.problem
+        self.health_seen = sightings.shows_health
         if self.is_watched and sightings.shows_bug:
             self.bug_seen.set()
 

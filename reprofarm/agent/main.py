@@ -9,13 +9,14 @@ import time
 from contextlib import suppress
 from typing import Any, Mapping
 
-from . import WORKDIR, preflight
-from .artifacts import read_matching, send_artifacts
+from . import TRACE_FOLDER, WORKDIR, preflight
+from .artifacts import Outputs
 from .channel import Channel
 from .log import Log
-from .processes import Processes, oom_kills, refused_forks
+from .processes import AGENT_NAME, Processes, oom_kills, refused_forks
 from .run import Run
 from .surroundings import NotReady, environment, is_disk_full, unpack, uses_kill_9
+from .tracing import Tracing
 
 HEARTBEAT_SECONDS = 5
 UNHEARD_GRACE_SECONDS = 120
@@ -38,20 +39,35 @@ def main(job: Mapping[str, Any]) -> None:
 
 def _work(job: Mapping[str, Any], files: bytes, channel: Channel) -> dict[str, Any]:
     warm = bool(job["caches"]) and any(map(os.listdir, job["caches"]))
-    unpack(files, WORKDIR)
+    unpack(files, WORKDIR, only=job["files_to_unpack"])
     counted_by = _preflight(job)
     kills = uses_kill_9([job["launch"], *(probe.get("run", "") for probe in job["probes"])], WORKDIR)
+    outputs = Outputs(WORKDIR, job["artifacts"], job["replies"] and job["replies"]["file"])
     earlier_kills, earlier_refusals = oom_kills(), refused_forks()
-    log = Log(job["bug"], channel, job.get("healthy"))
-    run = Run(job, Processes(WORKDIR, environment(job["env_script"], job["env"])), log)
+    run = _launch(job, channel)
     evidence = _server(run) if job["ready"] else _script(run)
     evidence.update(oom_kills=oom_kills() - earlier_kills, counted_by=counted_by, caches_filled=warm)
     evidence.update(refused_forks=refused_forks() - earlier_refusals, uses_kill_9=kills)
     evidence["disk_was_full"] = is_disk_full(WORKDIR)
-    if job["replies"]:
-        evidence["reply_files"] = read_matching(job["replies"]["file"], WORKDIR)
-    evidence["notes"] = send_artifacts(job["artifacts"], WORKDIR, channel)
+    evidence["reply_files"] = outputs.read_replies()
+    outputs.send_artifacts(channel)
+    evidence["notes"] = outputs.notes
     return evidence
+
+
+def _launch(job: Mapping[str, Any], channel: Channel) -> Run:
+    watch = None
+    if job["change"]:
+        from .effects import Watch  # a run without a change need not wait for it to load
+
+        watch = Watch(job["change"], job["launch"], WORKDIR)
+    tracing = Tracing(TRACE_FOLDER, environment(job["env_script"], job["env"]))
+    variables = watch.variables if watch else ()
+    modules = watch.modules if watch else ()
+    # An agent whose folders were moved runs on the host itself, where site-packages is shared with other runs.
+    tracing.install(job["python_hook"], variables, modules, may_write="moved" not in job)
+    log = Log(job["bug"], channel, job.get("healthy"))
+    return Run(job, Processes(WORKDIR, tracing.env), log, tracing, watch)
 
 
 def _preflight(job: Mapping[str, Any]) -> str | None:
@@ -78,7 +94,7 @@ def _server(run: Run) -> dict[str, Any]:
 def _take_another_name() -> None:
     """Launch scripts often begin with `pkill python`."""
     with suppress(OSError), open("/proc/self/comm", "w") as name:
-        name.write("reprofarm")
+        name.write(AGENT_NAME)
 
 
 def _exit_with_the_farm() -> None:

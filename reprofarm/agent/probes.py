@@ -14,8 +14,10 @@ from urllib.parse import urljoin
 
 from . import web
 from .completion import NoReply, check_answer, read_replies
+from .hidden_failures import History
 from .processes import shell_status
 from .run import Run
+from .tracing import read_trace
 
 KEPT_CHARACTERS = 16_384
 _KEPT_OUTPUT_BYTES = 4 * 2**20
@@ -104,7 +106,8 @@ def _run(run: Run, probe: Mapping[str, Any], seconds: float, exchange: dict[str,
     """One that times out is left running, so that its stack is dumped with the server's."""
     exchange["target"] = probe["run"]
     reader, writer = os.pipe()
-    process = run.processes.start(probe["run"], writer)
+    trace = run.tracing.new_trace()
+    process = run.processes.start(probe["run"], writer, trace)
     os.close(writer)
     output = bytearray()
     copier = threading.Thread(target=_copy, args=(reader, run.log.writer, output), daemon=True)
@@ -113,8 +116,13 @@ def _run(run: Run, probe: Mapping[str, Any], seconds: float, exchange: dict[str,
     copier.join(1)
     text = output.decode(errors="replace")
     exchange.update(exit_code=shell_status(status), body=text[-KEPT_CHARACTERS:])
+    history = History(probe["run"], read_trace(trace))
+    run.probe_imports.update(tuple(record.fields) for record in history.trace if record.kind == "import")
+    hidden = [failure for failure in history.failures({}) if not failure["may_be_handled"]]
     if status:
         exchange["problem"] = f"exited with code {shell_status(status)}"
+    elif hidden:
+        exchange["problem"] = f"ran a command that exited with code {hidden[0].get('exit_code', 1)}"
     return [text]
 
 

@@ -8,8 +8,10 @@ import subprocess
 import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Iterator, Mapping, NamedTuple
+from typing import Iterable, Iterator, Mapping, NamedTuple
 
+AGENT_NAME = "reprofarm"
+_SET_CHILD_SUBREAPER = 36
 _STACK_SECONDS = 1.0
 _MOST_STACKS = 32
 _KILL_ROUNDS = 10
@@ -17,6 +19,7 @@ _OOM_SCORE = "/proc/self/oom_score_adj"
 
 
 class Status(NamedTuple):
+    name: str
     state: str
     parent: int
     session: int
@@ -37,34 +40,55 @@ def shell() -> str:
 
 class Processes:
     def __init__(self, folder: str, env: Mapping[str, str]) -> None:
-        self._folder, self._env = folder, {name.encode(): os.fsencode(value) for name, value in env.items()}
+        self._folder = folder
+        self._env = env
         self._sessions: set[int] = set()
         self._starting = threading.Lock()
+        self.reaped: dict[int, Status] = {}  # the ended processes that had outlived their parents
+        _adopt_orphans()
 
-    def start(self, command: str, output: int) -> subprocess.Popen[bytes]:
+    def start(self, command: str, output: int, extra_env: Mapping[str, str]) -> subprocess.Popen[bytes]:
+        env = {name.encode(): os.fsencode(value) for name, value in {**self._env, **extra_env}.items()}
         with self._starting, _first_to_be_killed():
             process = subprocess.Popen(
                 [shell(), "-c", command.encode()],
                 cwd=self._folder,
-                env=self._env,
+                env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
                 start_new_session=True,
             )
-        self._sessions.add(process.pid)
+            self._sessions.add(process.pid)
         return process
 
     def statuses(self) -> dict[int, Status]:
-        """What was started here, with its descendants. One that left its session ends with the container."""
-        every = {int(pid): status for pid in os.listdir("/proc") if pid.isdigit() and (status := _status(pid))}
-        ours = {pid for pid, status in every.items() if status.session in self._sessions}
-        while children := {pid for pid, status in every.items() if status.parent in ours} - ours:
-            ours |= children
-        return {pid: every[pid] for pid in sorted(ours)}
+        """Returns what was started here, with its descendants, also those that have left its session."""
+        every = _every_status()
+        ours = {pid for pid, status in every.items() if status.session in self._sessions or _is_adopted(status)}
+        return {pid: every[pid] for pid in sorted(with_descendants(ours, every))}
 
     def alive(self) -> list[int]:
         return [pid for pid, status in self.statuses().items() if status.state != "Z"]
+
+    def reap(self) -> None:
+        """Waits for the adopted processes that have ended, and keeps their statuses in `reaped`."""
+        with self._starting, suppress(ChildProcessError):
+            if os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None:
+                return
+            for pid, status in _every_status().items():
+                is_orphan = _is_adopted(status) and pid not in self._sessions
+                if is_orphan and status.state == "Z" and os.waitpid(pid, os.WNOHANG)[0]:
+                    self.reaped[pid] = status
+
+    def orphan_exit_codes(self) -> dict[int, int]:
+        """Returns the exit code of each process that ended after its parent, as a shell would give it."""
+        self.reap()
+        waits = {pid: status.exit_status for pid, status in self.reaped.items()}
+        return {
+            pid: 128 + os.WTERMSIG(each) if os.WIFSIGNALED(each) else os.WEXITSTATUS(each)
+            for pid, each in waits.items()
+        }
 
     def dump_stacks(self) -> None:
         """Has each Python print its threads' stacks, as faulthandler does on SIGABRT, one at a time."""
@@ -87,6 +111,30 @@ class Processes:
             for pid in fresh:
                 _signal(pid, signal.SIGKILL)
             killed |= fresh
+
+
+def with_descendants(pids: Iterable[int], statuses: Mapping[int, Status]) -> set[int]:
+    family = set(pids)
+    while children := {pid for pid, status in statuses.items() if status.parent in family} - family:
+        family |= children
+    return family
+
+
+def _adopt_orphans() -> None:
+    """Makes the agent the parent of each process whose own parent ends, so that a daemon is still seen."""
+    with suppress(ImportError, OSError):
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def _is_adopted(status: Status) -> bool:
+    """Whether the agent is its parent. The agent's own helpers, which search for regexes, bear the agent's name."""
+    return status.parent == os.getpid() and status.name != AGENT_NAME
+
+
+def _every_status() -> dict[int, Status]:
+    return {int(pid): status for pid in os.listdir("/proc") if pid.isdigit() and (status := _status(pid))}
 
 
 @contextmanager
@@ -124,8 +172,10 @@ def _counter(name: str, *files: str) -> int:
 def _status(pid: str) -> Status | None:
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
-            fields = file.read().rpartition(b")")[2].split()
-        return Status(fields[0].decode(), int(fields[1]), int(fields[3]), int(fields[-1]))
+            start, _, rest = file.read().rpartition(b")")
+        name = start.partition(b"(")[2].decode(errors="replace")
+        fields = rest.split()
+        return Status(name, fields[0].decode(), int(fields[1]), int(fields[3]), int(fields[-1]))
     except (OSError, IndexError):
         return None
 

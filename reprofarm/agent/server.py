@@ -9,6 +9,7 @@ from typing import Any, Callable, Mapping
 
 from . import web
 from .probes import attempt
+from .redirected import RedirectedOutput
 from .run import DRAIN_SECONDS, Run
 
 _ASK_SECONDS = 30  # a busy server may be slow to answer even its health check
@@ -76,14 +77,21 @@ def _serve(run: Run) -> dict[str, Any]:
     starting = Task(lambda: _await_ready(run.job["ready"]))
     if ended_by := run.wait(run.job["ready_timeout"], starting.is_done):
         return run.end("ready-timeout" if ended_by == "timeout" else ended_by, stuck=ended_by == "timeout")
-    server = {"ready_seconds": round(time.monotonic() - run.started, 3), "ready_bytes": run.log.mark()}
-    workers, prober = set(run.processes.alive()) - {run.launch.pid}, Prober(run)
+    ready_seconds = round(time.monotonic() - run.started, 3)
+    alive = run.processes.alive()
+    redirected = RedirectedOutput(run.log.writer)
+    redirected.find(alive)
+    redirected.copy()
+    server = {"ready_seconds": ready_seconds, "ready_bytes": run.log.mark()}
+    workers = set(alive) - {run.launch.pid}
+    prober = Prober(run)
     ended_by = _probe(run, prober)
     if ended_by == "probed":
         checking = Task(lambda: web.answers(run.job["ready"], _ASK_SECONDS))
         ended_by = run.wait(float("inf"), checking.is_done) or ended_by
         server["still_ready"] = bool(checking.result)
-    statuses = run.processes.statuses()
+    redirected.copy()
+    statuses = {**run.processes.reaped, **run.processes.statuses()}
     server["lost_workers"] = sum(pid not in statuses or statuses[pid].state == "Z" for pid in workers)
     server["crashed_workers"] = sum(statuses[pid].has_crashed for pid in workers & statuses.keys())
     exchanges = list(prober.exchanges)

@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from typing import Iterator, Mapping, Sequence
 
@@ -18,19 +19,22 @@ _DEFAULTS = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
 _SHIMS = "/tmp/.reprofarm-bin"
 _LOW_DISK_BYTES = 64 * 2**20
 _KILL_9 = r"(?m)^[^#\n]*\b(?:p?kill|killall)(?: +-\w+){0,3} +-(?:s +)?(?:9|(?:SIG)?KILL)\b"
+_PYTHON_KILL = r"\.kill\(\)|\b(?:kill|killpg|send_signal)\((?! *os\.getpid)[^\n]{0,80}\b(?:9|SIGKILL)\b"
 
 
 class NotReady(Exception):
     """The container is not what the job asked for, which is the farm's fault and not the scenario's."""
 
 
-def unpack(archive: bytes, folder: str) -> None:
-    """What is already there came from the same files, through build steps that may have changed it."""
+def unpack(archive: bytes, folder: str, only: Sequence[str] | None = None) -> None:
+    """Unpacks the scenario's files, or `only` the named ones. What is already there stays."""
     import tarfile
 
     with tarfile.open(fileobj=io.BytesIO(archive), mode="r:", encoding="utf-8") as files:
         for entry in files:
             path = os.path.join(folder, entry.name)
+            if only is not None and entry.name not in (".", *only):
+                continue
             if entry.isdir():
                 os.makedirs(path, exist_ok=True)
             elif os.path.lexists(path):
@@ -40,6 +44,9 @@ def unpack(archive: bytes, folder: str) -> None:
             elif content := files.extractfile(entry):
                 with open(os.open(path, os.O_WRONLY | os.O_CREAT, entry.mode), "wb") as file:
                     shutil.copyfileobj(content, file)
+                # In the past, so that the run's first write to the file changes its time.
+                written = min(entry.mtime, time.time() - 1)
+                os.utime(path, (time.time() - 0.5, written))
 
 
 def is_disk_full(folder: str) -> bool:
@@ -50,13 +57,15 @@ def is_disk_full(folder: str) -> bool:
 
 
 def uses_kill_9(commands: Sequence[str], folder: str) -> bool:
-    """Whether a command, or a shell script of the scenario, kills a process outright."""
-    return any("kill" in text and re.search(_KILL_9, text) for text in (*commands, *_shell_scripts(folder)))
+    """Whether a command or a script of the scenario kills another process outright."""
+    texts = (*commands, *read_scripts(folder, (".sh", ".py")))
+    return any("kill" in text and (re.search(_KILL_9, text) or re.search(_PYTHON_KILL, text)) for text in texts)
 
 
-def _shell_scripts(folder: str) -> Iterator[str]:
+def read_scripts(folder: str, suffixes: tuple[str, ...]) -> Iterator[str]:
+    """Yields the text of each file with one of these suffixes."""
     for parent, _, names in os.walk(folder):
-        for path in (os.path.join(parent, name) for name in names if name.endswith(".sh")):
+        for path in (os.path.join(parent, name) for name in names if name.endswith(suffixes)):
             if os.path.isfile(path):
                 with suppress(OSError), open(path, errors="replace") as script:
                     yield script.read(2**20)

@@ -80,16 +80,18 @@ def _parser(prog: str, task: Task[Any]) -> _Parser:
             optional: dict[str, Any] = {} if default is parameter.empty else {"nargs": "?", "default": default}
             parser.add_argument(name, metavar=name.upper(), help=told, **optional)
         else:
-            parser.add_argument(f"--{name.replace('_', '-')}", help=told, **_flag_kind(default))
+            parser.add_argument(f"--{name.replace('_', '-')}", help=told, **_flag_kind(parameter))
     return parser
 
 
-def _flag_kind(default: object) -> dict[str, Any]:
+def _flag_kind(parameter: inspect.Parameter) -> dict[str, Any]:
+    default = parameter.default
     if default is False:
         return {"action": "store_true"}
     if default == ():
         return {"action": "append", "default": []}
-    return {"default": default, "type": int if isinstance(default, int) else str}
+    is_number = isinstance(default, int) or parameter.annotation == int | None
+    return {"default": default, "type": int if is_number else str}
 
 
 def main(namespace: Collection | None = None, binary: str = "reprofarm") -> None:

@@ -50,13 +50,19 @@ def repro(
     return Answer(summary, partial(show_summary, summary), exit_code_of(summary.verdict, "reproduced"))
 
 
-@command("verify", budget="The most runs for each fix, both sides counted.", fix="Verify only this named fix.")
+@command(
+    "verify",
+    budget=f"The most runs for each fix, both sides counted. By default {DEFAULT_BUDGET}, plus what --max-rate needs.",
+    max_rate="Go on until the bug's rate with the change is shown to be under this, such as 5%.",
+    fix="Verify only this named fix.",
+)
 def verify(
     name: str,
     *,
     setup: str | None = None,
     runner: str | None = None,
-    budget: int = DEFAULT_BUDGET,
+    budget: int | None = None,
+    max_rate: str | None = None,
     fix: str | None = None,
     pin: Sequence[str] = (),
     env: Sequence[str] = (),
@@ -74,8 +80,20 @@ def verify(
     from reprofarm.views.verification import show_verification
 
     change = change_from_flags(pins=pin, env=env, image=image, patch=patch, hardware=hardware, as_of=as_of)
-    answer = study.verify(open_farm(), name, setup=setup, runner=runner, fix=fix, change=change, budget=budget)
+    rate = None if max_rate is None else _max_rate(max_rate)
+    answer = study.verify(
+        open_farm(), name, setup=setup, runner=runner, fix=fix, change=change, budget=budget, max_rate=rate
+    )
     return Answer(answer, partial(show_verification, answer), exit_code_of(answer.verdict, "fixed"))
+
+
+def _max_rate(written: str) -> float:
+    from reprofarm.scenario.quantities import parse_share
+
+    try:
+        return parse_share(written)
+    except BadInput as error:
+        raise BadInput(f"--max-rate: {error}") from None
 
 
 @command("record")

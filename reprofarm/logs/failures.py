@@ -27,6 +27,7 @@ class Failure(NamedTuple):
     frames: tuple[str, ...] = ()  # "file.py:function", innermost last
     role: str = "cause"  # one of ROLES, or "harmless"
     detail: str = ""  # the paragraphs after the first
+    is_warning: bool = False  # its traceback was logged as a warning, or just after one
 
 
 # From the likeliest root cause to the least likely.
@@ -93,8 +94,17 @@ def _finish(finding: Finding, fingerprints: dict[tuple[str, str, tuple[str, ...]
     identity = (finding.type, message, frames)
     if identity not in fingerprints:  # a flood repeats one error
         fingerprints[identity] = fingerprint(finding.kind, *identity)
-    number = finding.line.number
-    return Failure(finding.kind, finding.type, message, fingerprints[identity], number, frames, finding.role, detail)
+    return Failure(
+        finding.kind,
+        finding.type,
+        message,
+        fingerprints[identity],
+        finding.line.number,
+        frames,
+        finding.role,
+        detail,
+        finding.is_warning,
+    )
 
 
 def _without(text: str, spans: Sequence[tuple[int, int]]) -> str:

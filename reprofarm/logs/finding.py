@@ -12,6 +12,7 @@ class Finding:
         self.message = [message]
         self.line = line
         self.role = role
+        self.is_warning = False  # it was logged as a warning
         self.frames: list[str] = []
         self.successor: Finding | None = None  # the next error of its chain
         self.was_context = False  # the successor was raised while handling it, not from it

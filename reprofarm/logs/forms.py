@@ -120,6 +120,13 @@ FORMS = (
     _other("Compiler error", "error: ", r"^\S{1,300}\.\w{1,3}\"?:\d+:\d+\)?: (?:fatal )?error: ", "clue"),
     _other("Allocation failed", "Malloc failed", r"(?:cuda|hip)Malloc failed: "),
     _other("Model load error", "error loading model", r"(?<=: )error loading model(?: \w+)?: "),
+    _other(
+        "Bind error", "attempting to bind", r"(?:\[Errno \d+\] )?error while attempting to bind on address"
+    ),  # uvicorn
+    _other("Bind error", "n't bind", r"couldn't bind (?:HTTP|to) server socket"),  # llama.cpp
+    _other("Bind error", ": bind: ", r"listen tcp \S{1,100}: bind: "),  # Go
+    _other("Bind error", "Connection in use", r"^Connection in use: \("),  # gunicorn
+    _other("Bind error", "is in use by another", r"^Port \d+ is in use by another program"),  # Flask
     _other("Usage error", ": error: ", r"^[\w.-]{1,60}(?: \w+)?: error: (?:unrecognized|argument|the following)"),
     _other(
         "Command not found", "not found", r"^\S{1,200}: (?:(?:line )?\d+: )?\S+: (?:command )?not found$", "handled"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from typing import Any, Mapping, NamedTuple, Sequence
 
@@ -33,7 +32,7 @@ def match_scan(bug: Mapping[str, Any], scanned: Scan) -> LogMatch:
     error = death = value = None
     key = error_key(bug)
     if key:
-        error = _best(_matching_errors(bug, scanned.failures))
+        error = _best(matching_errors(bug, scanned.failures))
         held[key] = error is not None
     if bug.get("signal") is not None:
         death = _best([each for each in scanned.failures if each.kind == "signal" and each.type == bug["signal"]])
@@ -50,6 +49,7 @@ def error_key(bug: Mapping[str, Any]) -> str | None:
 
 
 def last_value(pattern: str, output: str) -> float | None:
+    """Returns the last number that the regex captures. That may be `nan` or `inf`."""
     numbers = map(_number, reversed(captures(pattern, output)))
     return next((number for number in numbers if number is not None), None)
 
@@ -61,10 +61,9 @@ def is_out_of_bounds(metric: Mapping[str, Any], value: float | None) -> bool:
 
 def _number(text: str) -> float | None:
     try:
-        number = float(re.sub(r",(?=\d{3}\b)", "", text).rstrip(".,"))
+        return float(re.sub(r",(?=\d{3}\b)", "", text).rstrip(".,"))
     except ValueError:
         return None
-    return number if math.isfinite(number) else None
 
 
 def _text_conditions(conditions: Mapping[str, Any], output: str) -> dict[str, bool]:
@@ -76,7 +75,8 @@ def _text_conditions(conditions: Mapping[str, Any], output: str) -> dict[str, bo
     return held
 
 
-def _matching_errors(bug: Mapping[str, Any], failures: Sequence[Failure]) -> list[Failure]:
+def matching_errors(bug: Mapping[str, Any], failures: Sequence[Failure]) -> list[Failure]:
+    """Returns the failures that have the bug's `exception` and `message`."""
     wanted = bug.get("exception")
     words = re.compile(r"\s*".join(re.escape(word) for word in (bug.get("message") or "").split()))
     return [

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import atexit
 import marshal
+import re
 import signal
 import subprocess
 import sys
@@ -28,11 +29,19 @@ while True:
     pattern, text, wants_all, seconds = marshal.load(sys.stdin.buffer)
     signal.setitimer(signal.ITIMER_PROF, seconds)
     matches = re.finditer(pattern, text, re.MULTILINE)
-    answer = [each[min(1, each.re.groups)] or "" for each in matches] if wants_all else any(matches)
+    if wants_all:
+        answer = [each[min(1, each.re.groups)] or "" for each in matches]
+    else:
+        answer = next((each.start() for each in matches), None)
     signal.setitimer(signal.ITIMER_PROF, 0)
     marshal.dump(answer, sys.stdout.buffer)
     sys.stdout.buffer.flush()
 """
+# A regex up to and including the bracket that opens its first capturing group.
+_TO_FIRST_GROUP = re.compile(
+    r"(?:\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\((?=\?(?!P<))|[^(\\\[])*\((?!\?(?!P<))(?:\?P<\w+>)?", re.DOTALL
+)
+_OR_NOT_FINITE = r"(?<![A-Za-z])[-+]?(?i:nan|inf(?:inity)?)(?![A-Za-z])|"
 _idle: list[subprocess.Popen[bytes]] = []
 
 
@@ -41,12 +50,19 @@ class SearchFailed(Exception):
 
 
 def occurs(pattern: str, text: str) -> bool:
-    return bool(_ask(pattern, text, wants_all=False))
+    return first_position(pattern, text) is not None
+
+
+def first_position(pattern: str, text: str) -> int | None:
+    position: int | None = _ask(pattern, text, wants_all=False)
+    return position
 
 
 def captures(pattern: str, text: str) -> list[str]:
-    """The first group of each match."""
-    return list(_ask(pattern, text, wants_all=True))
+    """Returns the first group of each match. It may also be `nan` or `inf`, which `([0-9.]+)` would pass over."""
+    opening = _TO_FIRST_GROUP.match(pattern)
+    widened = pattern[: opening.end()] + _OR_NOT_FINITE + pattern[opening.end() :] if opening else pattern
+    return list(_ask(widened, text, wants_all=True))
 
 
 def stand_by() -> None:
@@ -57,6 +73,7 @@ def stand_by() -> None:
 def _ask(pattern: str, text: str, wants_all: bool) -> Any:
     seconds = BASE_SECONDS + SECONDS_PER_MIB * len(text) / 2**20
     question = marshal.dumps((pattern, text, wants_all, seconds))
+    written = pattern.replace(_OR_NOT_FINITE, "")[:80]
     while True:
         helper, is_new = _take()
         assert helper.stdin and helper.stdout
@@ -68,11 +85,11 @@ def _ask(pattern: str, text: str, wants_all: bool) -> Any:
             return answer
         if _end(helper) == -signal.SIGPROF:
             raise SearchFailed(
-                f"the regex '{pattern[:80]}' took over the limit of {seconds:.0f} s of processor time on this log; "
+                f"the regex '{written}' took over the limit of {seconds:.0f} s of processor time on this log; "
                 "simplify it: a repeat inside a repeat, such as (a+)+, or several .* can take for ever"
             )
         if is_new:
-            raise SearchFailed(f"the search for the regex '{pattern[:80]}' was killed, perhaps for lack of memory")
+            raise SearchFailed(f"the search for the regex '{written}' was killed, perhaps for lack of memory")
 
 
 def _take() -> tuple[subprocess.Popen[bytes], bool]:

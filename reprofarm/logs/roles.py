@@ -39,7 +39,7 @@ _STEERING = frozenset(
     ("KeyError", "IndexError", "AttributeError", "StopIteration", "StopAsyncIteration", "WouldBlock", "EndOfStream")
 )
 _OPTIONAL = frozenset(("ImportError", "ModuleNotFoundError", "PackageNotFoundError"))
-_RECOVERY = re.compile(
+RECOVERY = re.compile(
     r"(?i)\b(?:(?:falling|fell|falls) back|(?:using|with) (?:\w+ )?fallback|fallback to|continuing|carrying on|retrying"
     r"|ignoring|skipping|recovered|harmless|startup complete|ready to roll)\b|回退到|已忽略|继续运行|正在重试"
 )
@@ -62,7 +62,7 @@ class Aftermath:
             return
         if _CHILD_FAILED.search(line.body, 0, 400):  # the signs of life were its siblings'
             self._finding.role, self._watching = "cause", False
-        elif line.level != "error" and _RECOVERY.search(line.body, 0, 400):
+        elif line.level != "error" and RECOVERY.search(line.body, 0, 400):
             self._finding.role = "handled" if self._optional else "survived"
         elif line.level == "info" and not _WINDING_DOWN.search(line.body, 0, 400):
             self._signs += 1

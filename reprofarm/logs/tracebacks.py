@@ -8,6 +8,7 @@ from .finding import Finding
 from .heads import Head, head_of, head_within, split_source
 from .lines import ATTENTION, Line
 from .native import NativeReader, frame_name
+from .roles import RECOVERY
 
 _HEADER = re.compile(
     r"(?:Exception Group |[╭┌─ ]+|\w+ +)?Traceback \(most recent call last\)|(?P<pytest>_{3,} .+ _{3,}$)"
@@ -24,6 +25,7 @@ _WARNING = re.compile(r"\S{1,400}:\d+: \w*Warning: ")
 _LINK = re.compile(r"(During handling of the above exception)|The above exception was the direct cause")
 _IGNORED = re.compile(r"Exception ignored |Error in atexit|--- Logging error ---")
 _COMPLAINT = re.compile(r"(?i)fail|error|exception|could not|cannot|unable")
+_WARNS = re.compile(r"(?i)warn|警告")
 _ENTRY_POINTS = (":<module>", ":_run_module_as_main", ":_bootstrap")
 _NOT_MESSAGE = re.compile(
     r"```|\"{3}$|#{1,6} |</?\w+>|\$ |[^\s@]{1,80}@\S{1,200}[:#$] ?|[-=+_]{5}|\+-|Process \S+:$"
@@ -41,6 +43,7 @@ class Traceback:
         self.headed = headed
         self.role = role
         self.lists_source = lists_source  # pytest prints whole functions
+        self.is_warning = False
         self.frames: list[str] = []
         self.last = line  # its header or latest frame
         self.lines_since = 0
@@ -77,6 +80,7 @@ class TracebackReader:
         header = _HEADER.match(line.body)
         if header:
             self._open = Traceback(line, True, self._role_from_context(line), bool(header.group("pytest")))
+            self._open.is_warning = self._is_logged_as_warning(line)
             return True
         link = _LINK.match(line.body)
         if link and self._latest:
@@ -84,6 +88,18 @@ class TracebackReader:
             if _is_pytest_error(self._latest.line):  # which gives the next error no header
                 self._open = Traceback(line, True, "cause", lists_source=True)
         return bool(link)
+
+    def _is_logged_as_warning(self, header: Line) -> bool:
+        if self._chained:
+            return self._chained.is_warning
+        if header.level:
+            return header.level in ("debug", "warning")
+        before = self._previous
+        if before is None or before.level == "error":
+            return False
+        # Without a configured logger, a warning has no prefix, and only its words tell.
+        words = before.body[:400]
+        return before.level == "warning" or bool(_WARNS.search(words) or RECOVERY.search(words))
 
     def _role_from_context(self, line: Line) -> str:
         before = self._previous
@@ -175,6 +191,7 @@ class TracebackReader:
         finding = Finding("exception", head.type, head.message, line, "clue" if line.indent >= 4 else "cause")
         if self._open:
             finding.frames, finding.role = self._open.frames, self._open.role
+            finding.is_warning = self._open.is_warning
             if finding.role == "handled" and finding.frames and finding.frames[0].endswith(_ENTRY_POINTS):
                 finding.role = "cause"  # it reached the top, so the warning before it was about something else
         if self._chained:

@@ -7,7 +7,7 @@ from typing import Any, Mapping
 from .failures import Scan, scan
 from .lines import plain
 from .matching import error_key, is_out_of_bounds, match_scan
-from .patterns import occurs
+from .patterns import captures, occurs
 
 _LEAD_IN = 8 * 1024  # read only to know what the lines after it are: its own first lines have lost their context
 _CONTEXT = 32 * 1024  # kept from one look to the next, the lead-in included
@@ -17,7 +17,8 @@ _STEP = 256 * 1024  # the most that is taken in at once, and the longest line th
 class BugWatcher:
     """Agrees with `match_log` on the stream so far, for any match that spans less than the context."""
 
-    def __init__(self, bug: Mapping[str, Any]) -> None:
+    def __init__(self, bug: Mapping[str, Any], *, ignores_warnings: bool = False) -> None:
+        self._ignores_warnings = ignores_warnings
         self._bug: dict[str, Any] = {key: bug.get(key) for key in ("exception", "message", "log", "regex", "metric")}
         self._unseen = {key for key in (error_key(bug), "log", "regex") if key and bug.get(key) is not None}
         self._watching = bool(self._unseen) or bug.get("metric") is not None
@@ -59,7 +60,7 @@ class BugWatcher:
 
     def _may_measure(self, fresh: str) -> bool:
         metric = self._bug["metric"]
-        return bool(metric and occurs(metric["regex"], self._context[-1024:] + fresh))
+        return bool(metric and captures(metric["regex"], self._context[-1024:] + fresh))
 
     def _may_show(self, key: str, window: str, fresh: str) -> bool:
         if key == "regex":
@@ -73,4 +74,6 @@ class BugWatcher:
         scanned = scan(window)
         skipped = window.count("\n", 0, _LEAD_IN) if self._context_is_cut else 0
         failures = [failure for failure in scanned.failures if failure.line > skipped]
+        if self._ignores_warnings:
+            failures = [failure for failure in failures if not failure.is_warning]
         return Scan(failures, scanned.output.split("\n", skipped)[-1])

@@ -5,6 +5,7 @@ Nothing is mounted or built in, so any image with a Python will do, on any machi
 
 import json
 import marshal
+import re
 import sys
 from collections.abc import Mapping
 from functools import cache
@@ -13,8 +14,11 @@ from typing import Any
 
 import msgspec
 
-from reprofarm.agent import WORKDIR
+from reprofarm.agent import TRACE_FOLDER, WORKDIR
 from reprofarm.runners.protocol import Job
+from reprofarm.scenario.layout import FILE_NAMES
+from reprofarm.scenario.pins import pin_name
+from reprofarm.scenario.schema import Change
 
 _PACKAGE = Path(__file__).parents[1]
 _OWN_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}."
@@ -56,7 +60,11 @@ def bundle(job: Job, token: str, from_runner: Mapping[str, Any], *, main: str | 
     instructions = {
         "token": token,
         "files_bytes": len(job.files),
+        # Build steps leave their own copy of the files in the image, and may have removed some.
+        "files_to_unpack": FILE_NAMES if setup.build else None,
         "launch": setup.launch,
+        "change": job.change and _to_watch(job.change),
+        "python_hook": sources["reprofarm.agent.python_hook"],
         "env": setup.env,
         "bug": setup.expect.bug,
         "healthy": setup.expect.healthy,
@@ -73,10 +81,26 @@ def bundle(job: Job, token: str, from_runner: Mapping[str, Any], *, main: str | 
     return json.dumps([sources, msgspec.to_builtins(instructions)]).encode() + b"\n" + job.files
 
 
+def _to_watch(change: Change) -> dict[str, Any]:
+    """Returns the parts of a change whose effect the agent checks."""
+    paths = re.findall(r"^\+\+\+ (\S+)", change.patch or "", re.MULTILINE)
+    # Any part of a patched file's path may be the name of an installed module.
+    patched = {part.removesuffix(".py") for path in paths for part in path.split("/")[:3]}
+    return {
+        "env": change.env,
+        "packages": [pin_name(pin) for pin in change.pins],
+        "patched": sorted(filter(str.isidentifier, patched)),
+    }
+
+
 def moved_to(root: str) -> dict[str, Any]:
     """Instructions for an agent that has no /tmp of its own."""
-    workdir, shims = root + WORKDIR, f"{root}/tmp/.reprofarm-bin"
-    return {"moved": [("reprofarm.agent", "WORKDIR", workdir), ("reprofarm.agent.surroundings", "_SHIMS", shims)]}
+    moved = [
+        ("reprofarm.agent", "WORKDIR", root + WORKDIR),
+        ("reprofarm.agent", "TRACE_FOLDER", root + TRACE_FOLDER),
+        ("reprofarm.agent.surroundings", "_SHIMS", f"{root}/tmp/.reprofarm-bin"),
+    ]
+    return {"moved": moved}
 
 
 @cache

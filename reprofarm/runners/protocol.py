@@ -23,6 +23,7 @@ class Job(Value, frozen=True):
     models: dict[str, FetchedAsset] = {}  # by address
     nodes: tuple[str, ...] = ()  # the machines of a cluster that it may run on; any, if empty
     origin: str = ""  # a digest of its workspace, its own files and its assets, for the key of its caches
+    change: Change | None = None  # `setup` has it already; the agent checks that it takes effect
 
 
 class RunnerStatus(Value, frozen=True):

@@ -19,7 +19,7 @@ class StoredStep(Value, frozen=True, kw_only=True):
     """The runs at one point."""
 
     point: str
-    verdict: Verdict
+    verdict: Verdict | Literal["unproven"]
     reason: str
     runs: int
     seen: int

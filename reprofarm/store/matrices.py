@@ -52,7 +52,7 @@ class Cell(Value, frozen=True, kw_only=True, tag="cell", tag_field="line"):
     hardware: str  # a model of device, or "CPU"
     driver: str | None = None
     expected: Verdict
-    verdict: Verdict
+    verdict: Verdict | Literal["unproven"]  # unproven: its change did not take effect, or its run skipped the work
     outcome: Outcome
     reason: str
     stand_in: str | None = None
@@ -79,7 +79,9 @@ class Cell(Value, frozen=True, kw_only=True, tag="cell", tag_field="line"):
 
     @property
     def settled_verdict(self) -> Verdict | None:
-        return self.previous if self.outcome == "unsettled" else self.verdict
+        if self.outcome == "unsettled" or self.verdict == "unproven":
+            return self.previous
+        return self.verdict
 
     def fails(self, strict: bool) -> bool:
         """An unsettled cell passes or fails as it did before, so that a flaky bug does not flap."""

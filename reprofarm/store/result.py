@@ -44,6 +44,7 @@ class Result(Value, frozen=True, kw_only=True):
     failure_line: int | None = None
     started: datetime
     change: Change | None = None
+    no_effect: tuple[str, ...] = ()  # why the change, or a part of it, did not take effect
     assumed: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     runner: str | None = None

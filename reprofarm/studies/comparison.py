@@ -1,11 +1,21 @@
 """Interleaves runs without and with some changes, until each change's effect is settled."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from reprofarm.studies.effect import why_cut_short, why_no_effect, why_nothing_is_installed
 from reprofarm.studies.tally import Tally
 from reprofarm.studies.trial import Trial
-from reprofarm.verdict.sequential import DEFAULT_BUDGET, SIGHTINGS_NEEDED, Decision, confidence, decide
+from reprofarm.verdict.sequential import (
+    DEFAULT_BUDGET,
+    SIGHTINGS_NEEDED,
+    Decision,
+    clean_runs_for,
+    confidence,
+    decide,
+    highest_rate,
+)
 
 # A setup that only ever fails in another way is broken, and more runs will not show the bug.
 BROKEN_AFTER = 5
@@ -17,12 +27,18 @@ class Comparison(NamedTuple):
     reason: str
     before: Tally
     after: Tally
+    is_void: bool = False  # the change did not take effect, or the changed runs skipped the work
 
     @property
     def confidence(self) -> float:
         """That the change does something. 0 once a changed run has failed."""
         clean_after = self.after.runs >= self.before.runs > 0 and self.after.count("clean") == self.after.runs
-        return confidence(self.before.seen) if clean_after else 0.0
+        return confidence(self.before.seen) if clean_after and not self.is_void else 0.0
+
+    @property
+    def max_rate(self) -> float | None:
+        """The rate that the bug is under with the change, at 95% confidence. None unless it is fixed."""
+        return round(highest_rate(self.after.runs), 4) if self.verdict == "fixed" else None
 
 
 def compare(
@@ -50,10 +66,43 @@ def compare(
                 afters[name].stay_on(unchanged.results[-1].devices, like=before)
                 _run_once(afters[name], changed[name], f"Pair {pair}, with {name}:")
             outcome = _outcome(unchanged, changed[name], budget)
-            if outcome := outcome or (_OUT_OF_TIME if must_stop() else None):
+            if cause := _why_void(before, afters[name], unchanged, changed[name], outcome):
+                settled[name] = Comparison("unproven", cause, Tally(*unchanged.results), changed[name], is_void=True)
+            elif outcome := outcome or (_OUT_OF_TIME if must_stop() else None):
                 settled[name] = Comparison(*outcome, Tally(*unchanged.results), changed[name])
         before.stay_on(unchanged.results[-1].devices, like=before)
     return {name: settled[name] for name in afters}
+
+
+def tighten(comparison: Comparison, after: Trial, max_rate: float, budget: int) -> Comparison:
+    """Makes further changed runs of a fixed bug, until they put its rate under `max_rate`."""
+    before, changed = comparison.before, comparison.after
+    needed = clean_runs_for(max_rate)
+    if comparison.verdict != "fixed" or changed.runs >= needed:
+        return comparison
+    if before.runs + needed > budget:
+        lack = f"A rate under {max_rate * 100:g}% takes {needed} clean runs, and a --budget of {before.runs + needed}."
+        return comparison._replace(verdict="unproven", reason=f"{comparison.reason} {lack}")
+    while changed.count("clean") == changed.runs < needed and not changed.is_hopeless:
+        _run_once(after, changed, f"Run {changed.runs + 1} of {needed} with the change:")
+    outcome = _outcome(before, changed, budget)
+    assert outcome is not None  # the unchanged runs have their sightings already
+    return Comparison(*outcome, before, changed)
+
+
+def _why_void(
+    before: Trial, after: Trial, unchanged: Tally, changed: Tally, outcome: tuple[Decision, str] | None
+) -> str | None:
+    """Returns why the changed runs say nothing of the change, or None."""
+    if not changed.runs:
+        return None
+    if cause := why_no_effect(changed.results):
+        return cause
+    if cause := why_nothing_is_installed(after.change, before.environment, after.environment):
+        return cause
+    # Only now, when several failed runs show which of their lines always come.
+    is_fixed = outcome is not None and outcome[0] == "fixed"
+    return why_cut_short(changed.results, unchanged.sightings, before.farm.results) if is_fixed else None
 
 
 def _run_once(trial: Trial, tally: Tally, title: str) -> None:
@@ -76,17 +125,19 @@ def _outcome(before: Tally, after: Tally, budget: int) -> tuple[Decision, str] |
 
 
 def _is_beyond_the_probes(before: Tally, after: Tally) -> bool:
-    sightings = [result for result in before.results if result.verdict == "reproduced"]
-    came_late = any(result.evidence and result.evidence.server for result in sightings)
+    came_late = any(result.evidence and result.evidence.server for result in before.sightings)
     return came_late and not after.telling.as_run.probes and after.count("clean") == after.runs
 
 
 def _reason(decision: Decision, before: Tally, after: Tally, budget: int) -> str:
     sightings = f"The bug appeared in {before.seen} of {before.runs} unchanged runs"
     if decision == "fixed":
-        return f"{sightings}, and all {after.runs} changed runs were clean."
+        percent = math.ceil(highest_rate(after.runs) * 1000) / 10
+        bound = f"That puts its rate with the change under {percent:g}%, at 95% confidence."
+        return f"{sightings}, and all {after.runs} changed runs were clean. {bound}"
     if decision == "not-fixed":
-        return "The bug appeared with the change too."
+        counted = f", in {after.seen} of {after.runs} runs" if after.runs > 1 else ""
+        return f"The bug appeared with the change too{counted}."
     if decision == "different":
         return f"With the change it fails in another way. {after.telling.reason}"
     if not before.seen:

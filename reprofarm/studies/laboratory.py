@@ -17,6 +17,7 @@ from reprofarm.store.result import Result
 from reprofarm.store.resumption import Resumption
 from reprofarm.studies.bisect.counts import Count
 from reprofarm.studies.bisect.search import DEFAULT_BUDGET
+from reprofarm.studies.effect import why_cut_short, why_no_effect
 from reprofarm.studies.reuse import got_the_same, is_known_unbuilt, lasts
 from reprofarm.studies.search_report import Step, circumstances_of
 from reprofarm.studies.side_by_side import room_for, side_by_side
@@ -56,6 +57,7 @@ class _Point:
         self.block: str | None = None
         self.inputs: str | None = None
         self.resumed = 0
+        self.void: str | None = None  # why its runs say nothing of the variant
 
 
 class Laboratory:
@@ -96,6 +98,7 @@ class Laboratory:
         side_by_side(tasks, self.width, farm.cancelled)
         if farm.cancelled.is_set():
             raise FarmFault("the search was cancelled")
+        self._check_effects()
         for step in (self.step(variant) for variant in {each.label: each for each in variants}.values()):
             farm.progress.note(f"{step.point}: {step.verdict}" + (f" ({step.seen} of {step.runs})" * (step.runs > 1)))
 
@@ -105,6 +108,8 @@ class Laboratory:
     def count(self, label: str) -> Count:
         if (point := self._points.get(label)) is None:
             return Count()
+        if point.void:
+            return Count(blocked=True)
         return Count(point.tally.seen, point.tally.count("clean"), point.tally.count("different"), bool(point.block))
 
     def packages(self, variant: Variant) -> dict[str, str]:
@@ -125,7 +130,7 @@ class Laboratory:
         point = self._points.get(variant.label) or _Point(variant)
         tally = point.tally
         telling = tally.telling if tally.results and (tally.seen or not point.block) else None
-        return Step(
+        step = Step(
             point=variant.label,
             verdict=telling.verdict if telling else "blocked" if point.block else "error",
             reason=telling.reason if telling else point.block or "It was not run.",
@@ -134,6 +139,17 @@ class Laboratory:
             resumed=point.resumed,
             results=tuple(result.id for result in tally.results),
         )
+        return replace(step, verdict="unproven", reason=point.void) if point.void else step
+
+    def _check_effects(self) -> None:
+        """Marks the points whose change did not take effect, or whose clean runs skipped the work."""
+        # The first run of each point, as lines that all of those have are not peculiar to one version.
+        failed = [point.tally.sightings[0] for point in self._points.values() if point.tally.seen]
+        for point in self._points.values():
+            results = point.tally.results
+            point.void = why_no_effect(results)
+            if not (point.void or point.tally.seen) and point.variant.change:
+                point.void = why_cut_short(results, failed, self.site.farm.results)
 
     def _observe(self, point: _Point, is_new: bool) -> None:
         for faults in range(1, FAULTS_IN_A_ROW + 1):

@@ -1,7 +1,7 @@
 """What every search says, whatever it looked for."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from reprofarm.store.result import Result
 from reprofarm.store.summary import PassedOver
@@ -14,7 +14,7 @@ class Step(Value, frozen=True, kw_only=True):
     """The runs at one point."""
 
     point: str
-    verdict: Verdict
+    verdict: Verdict | Literal["unproven"]
     reason: str
     runs: int
     seen: int

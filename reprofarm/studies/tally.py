@@ -24,6 +24,11 @@ class Tally:
         return self.count("reproduced")
 
     @property
+    def sightings(self) -> list[Result]:
+        """The runs that showed the bug."""
+        return [result for result in self.results if result.verdict == "reproduced"]
+
+    @property
     def telling(self) -> Result:
         return min(self.results, key=lambda result: _PRECEDENCE.index(result.verdict))
 

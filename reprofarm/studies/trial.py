@@ -26,6 +26,7 @@ from reprofarm.scenario.folder import ScenarioFiles, own_files_digest, read_file
 from reprofarm.scenario.schema import Change, Hardware, Scenario, Setup
 from reprofarm.store.inputs import RunInputs, read_run_inputs
 from reprofarm.store.result import Result, Timings, drift_between
+from reprofarm.studies.effect import no_effect_sentence, unmet_pins
 from reprofarm.studies.farm import Farm
 from reprofarm.vendors import same_model
 from reprofarm.verdict.evidence import Evidence
@@ -59,7 +60,9 @@ class Trial:
         self.environment, models, self.files = self._build(as_run, files)
         self._build_seconds = time.monotonic() - began
         origin = digest(os.fsencode(farm.workspace.root.resolve()), self.files.digest, runner.config.stand_in_root)
-        self.job = Job(scenario.name, as_run, self.environment, self.files.archive, models, origin=origin)
+        self.job = Job(
+            scenario.name, as_run, self.environment, self.files.archive, models, origin=origin, change=change
+        )
         self._inputs = read_run_inputs(
             farm.workspace, farm.pool, scenario, setup, change, self.files.digest, runner.config.name
         )
@@ -156,6 +159,12 @@ class Trial:
         has_fault = judgement.failure is not None and judgement.verdict != "clean"
         evidence = evidence if has_fault else replace(evidence, kernel_lines=())
         flood = f"The log was too long to keep whole: {evidence.dropped_bytes} bytes of its middle were not judged."
+        no_effect = (*unmet_pins(self.change, self.environment), *evidence.no_effect) if self.change else ()
+        warnings = [*self.environment.notes, *evidence.notes, *judgement.notes]
+        if no_effect:
+            warnings.append(no_effect_sentence(no_effect))
+        if evidence.dropped_bytes:
+            warnings.append(flood)
         return replace(
             result,
             verdict=judgement.verdict,
@@ -163,7 +172,8 @@ class Trial:
             failure=judgement.failure,
             failure_line=judgement.line,
             stand_in=self._stand_in(evidence.devices),
-            warnings=(*self.environment.notes, *evidence.notes, *([flood] if evidence.dropped_bytes else [])),
+            no_effect=no_effect,
+            warnings=tuple(warnings),
             node=evidence.node,
             devices=evidence.devices,
             driver=evidence.driver,

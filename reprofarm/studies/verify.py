@@ -6,8 +6,9 @@ from reprofarm.scenario.choice import setups_with_fix
 from reprofarm.scenario.schema import Change, Scenario, Setup
 from reprofarm.store.result import Result
 from reprofarm.store.summary import PassedOver, Summary
-from reprofarm.studies.comparison import Comparison, compare
+from reprofarm.studies.comparison import Comparison, compare, tighten
 from reprofarm.studies.difference import Difference, environment_difference
+from reprofarm.studies.effect import notes_on
 from reprofarm.studies.farm import Farm
 from reprofarm.studies.placement import able_runners, place
 from reprofarm.studies.repro import MAX_REPEAT, whole_change
@@ -16,10 +17,17 @@ from reprofarm.studies.tally import Tally
 from reprofarm.studies.trial import Trial, record_unrun
 from reprofarm.studies.verify_keeping import keep_verification
 from reprofarm.value import Value
-from reprofarm.verdict.sequential import DEFAULT_BUDGET, Decision
+from reprofarm.verdict.sequential import DEFAULT_BUDGET, Decision, clean_runs_for
 
 ON_THE_SPOT = "change"
+LOWEST_MAX_RATE = 0.0005  # it takes 5,990 runs
 _WORST_FIRST: tuple[Decision, ...] = ("not-fixed", "different", "unproven", "fixed")
+
+
+class _Limits(Value, frozen=True):
+    paired_runs: int  # for each fix, both sides counted
+    all_runs: int  # with those that `max_rate` adds
+    max_rate: float | None
 
 
 class FixVerdict(Value, frozen=True, kw_only=True):
@@ -28,6 +36,7 @@ class FixVerdict(Value, frozen=True, kw_only=True):
     verdict: Decision
     reason: str
     confidence: float = 0.0
+    max_rate: float | None = None  # the rate that a fixed bug is under, at 95% confidence
     before: Summary | None = None  # None: that side was never run
     after: Summary | None = None
     difference: Difference | None = None
@@ -53,17 +62,20 @@ def verify(
     runner: str | None = None,
     fix: str | None = None,
     change: Change | None = None,
-    budget: int = DEFAULT_BUDGET,
+    budget: int | None = None,
+    max_rate: float | None = None,
 ) -> Verification:
-    """Tests the named `fix`, the `change`, both as one, or with neither each of the setup's fixes."""
-    if not 2 <= budget <= MAX_REPEAT:
-        raise BadInput(f"--budget must be from 2 to {MAX_REPEAT} runs, not {budget}")
+    """Tests the named `fix`, the `change`, both as one, or with neither each of the setup's fixes.
+
+    With `max_rate`, a change is `fixed` only once enough clean runs put the bug's rate under it.
+    """
+    limits = _limits(budget, max_rate)
     scenario = farm.workspace.scenario(name)
     setups, without_fixes = _setups(scenario, setup, fix, change)
     before, passed_over = place(farm, scenario, [(each, None) for each in setups], runner)
     chosen = setups[len(passed_over)]
     changes = _changes(chosen, fix, change)
-    fixes = _tested(before, changes, runner, budget) if isinstance(before, Trial) else _untested(farm, before, changes)
+    fixes = _tested(before, changes, runner, limits) if isinstance(before, Trial) else _untested(farm, before, changes)
     worst = min(fixes, key=lambda each: _WORST_FIRST.index(each.verdict))
     earlier = [each.name for each in scenario.setups[: scenario.setups.index(chosen)]]
     verification = Verification(
@@ -78,6 +90,15 @@ def verify(
     )
     keep_verification(farm, verification, has_flags=change is not None)
     return verification
+
+
+def _limits(budget: int | None, max_rate: float | None) -> _Limits:
+    if budget is not None and not 2 <= budget <= MAX_REPEAT:
+        raise BadInput(f"--budget must be from 2 to {MAX_REPEAT} runs, not {budget}")
+    if max_rate is not None and not LOWEST_MAX_RATE <= max_rate <= 1:
+        raise BadInput(f"--max-rate must be from {LOWEST_MAX_RATE:.2%} to 100%, not {max_rate * 100:g}%")
+    further_runs = clean_runs_for(max_rate) if max_rate else 0
+    return _Limits(budget or DEFAULT_BUDGET, budget or DEFAULT_BUDGET + further_runs, max_rate)
 
 
 def _setups(
@@ -105,13 +126,17 @@ def _untested(farm: Farm, unrun: Result, changes: dict[str, Change]) -> list[Fix
     ]
 
 
-def _tested(before: Trial, changes: dict[str, Change], runner: str | None, budget: int) -> list[FixVerdict]:
+def _tested(before: Trial, changes: dict[str, Change], runner: str | None, limits: _Limits) -> list[FixVerdict]:
     placed = {name: _beside(before, change, runner) for name, change in changes.items()}
-    comparisons = compare(before, {name: each for name, each in placed.items() if isinstance(each, Trial)}, budget)
+    comparisons = compare(
+        before, {name: each for name, each in placed.items() if isinstance(each, Trial)}, limits.paired_runs
+    )
     for name, each in placed.items():
         if isinstance(each, Result):
             reason = f"The changed setup could not be run: {each.reason}"
             comparisons[name] = Comparison("unproven", reason, Tally(), Tally(each))
+        elif limits.max_rate:
+            comparisons[name] = tighten(comparisons[name], each, limits.max_rate, limits.all_runs)
     return [_fix_verdict(before.farm, name, change, comparisons[name]) for name, change in changes.items()]
 
 
@@ -135,16 +160,20 @@ def _fix_verdict(farm: Farm, name: str, change: Change, comparison: Comparison) 
     before, after = comparison.before, comparison.after
     both_ran = before.runs and after.runs
     difference = environment_difference(before.telling, after.telling) if both_ran else None
+    notes = list(_notes(difference)) if difference else []
+    if comparison.verdict in ("fixed", "not-fixed"):
+        notes += notes_on(after.telling)
     return FixVerdict(
         name=name,
         change=describe_change(change),
         verdict=comparison.verdict,
         reason=comparison.reason,
         confidence=comparison.confidence,
+        max_rate=comparison.max_rate,
         before=summarize(before, farm.results) if before.results else None,
         after=summarize(after, farm.results) if after.results else None,
         difference=difference,
-        notes=_notes(difference) if difference else (),
+        notes=tuple(notes),
     )
 
 

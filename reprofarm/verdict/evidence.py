@@ -45,6 +45,16 @@ class Server(Value, frozen=True):
     crashed_workers: int = 0  # those of them that are known to have failed
 
 
+class HiddenFailure(Value, frozen=True, omit_defaults=True):
+    """A command or a Python process that failed without making the launch fail."""
+
+    command: str = ""  # empty if no traced shell saw its exit code
+    exit_code: int | None = None
+    traceback: str = ""  # of its uncaught Python error
+    may_be_handled: bool = False  # whatever started it looked at the failure, or may have
+    is_subprocess: bool = False  # of another Python
+
+
 class Evidence(Value, frozen=True):
     ended_by: Ending
     exit_code: int | None = None  # as a shell gives it, 128+N for signal N; None when the agent ended the run
@@ -54,7 +64,13 @@ class Evidence(Value, frozen=True):
     oom_kills: int = 0
     refused_forks: int = 0  # at the limit on processes and threads
     disk_was_full: bool = False  # the one under its working folder, at the end
-    uses_kill_9: bool = False  # its own commands or shell scripts do
+    uses_kill_9: bool = False  # its own commands or scripts do
+    stalled_seconds: float = 0  # for which the whole container was paused
+    hidden_failures: tuple[HiddenFailure, ...] = ()
+    unfinished_jobs: tuple[str, ...] = ()  # work in the background whose exit code was not seen
+    ran_work: bool | None = None  # whether it ran any program but the shell's utilities
+    no_effect: tuple[str, ...] = ()  # why parts of the change did not reach the program
+    unimported: tuple[str, ...] = ()  # packages that the change pins, and that nothing imported
     problem: str | None = None  # why the preflight failed, or the agent gave up
     counted_by: str | None = None  # the vendor's tool that counted the devices
     caches_filled: bool = False

@@ -28,6 +28,7 @@ class Judgement(Value, frozen=True):
     reason: str
     failure: Failure | None = None
     line: int | None = None  # of the failure, in the log
+    notes: tuple[str, ...] = ()  # what to bear in mind beside the verdict
 
 
 class Trouble(NamedTuple):

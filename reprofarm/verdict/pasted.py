@@ -56,6 +56,8 @@ def _judge_log(setup: Setup, log: bytes) -> Opinion:
     shown = seen.match.held
     beyond_a_log = [name for name in msgspec.to_builtins(seen.bug) if name in ("exit", "hang", "status", "reply")]
     unseen = " or ".join(f"`{name}`" for name in beyond_a_log)
+    if seen.only_warned_of_the_bug and seen.shows_healthy_sign:
+        return Opinion("unproven", "The log has the expected error only as a warning, and has the sign of health too.")
     # An exit code or a status only narrows down a failure that the log names. A hang or a reply is the bug itself.
     if shown and all(shown.values()) and not (seen.bug.hang or seen.bug.reply):
         caveat = f" A log cannot show {unseen}." if unseen else ""

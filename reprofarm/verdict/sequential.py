@@ -5,10 +5,12 @@ side. So the chance that the first five all fall on the unchanged side is at mos
 no estimate of the rate is needed: one lucky first hit proves nothing.
 """
 
+import math
 from typing import Literal
 
 SIGHTINGS_NEEDED = 5
 DEFAULT_BUDGET = 60
+_CHANCE_OF_A_MISS = 0.05
 
 Decision = Literal["fixed", "not-fixed", "different", "unproven"]
 
@@ -28,3 +30,13 @@ def decide(seen_before: int, seen_after: int, different_after: int, runs_left: i
 def confidence(seen_before: int) -> float:
     """One minus the bound on a change that does nothing staying clean through this many sightings."""
     return 1 - 0.5**seen_before
+
+
+def highest_rate(clean_runs: int) -> float:
+    """Returns the highest rate at which a bug stays away for this many runs 5% of the time."""
+    return float(1 - _CHANCE_OF_A_MISS ** (1 / clean_runs))
+
+
+def clean_runs_for(max_rate: float) -> int:
+    """Returns how many clean runs it takes to bring `highest_rate` down to `max_rate`."""
+    return 1 if max_rate >= 1 else math.ceil(math.log(_CHANCE_OF_A_MISS) / math.log1p(-max_rate))

@@ -41,7 +41,7 @@ def _explained(seen: Observation, account: str) -> Trouble:
     return from_log(account, cause) if cause else lacking(account)
 
 
-def _never_ready(seen: Observation) -> Trouble | None:
+def never_ready(seen: Observation) -> Trouble | None:
     if seen.evidence.ended_by != "ready-timeout":
         return None
     account = f"was not ready after {seen.setup.ready_seconds:g} s"
@@ -78,9 +78,9 @@ def _unwell_afterwards(seen: Observation) -> Trouble | None:
     # Helpers such as compilers come and go, so a lost process counts only beside an error.
     if server.crashed_workers or _WORKER_DIED.search(seen.output_after_ready) or (server.lost_workers and cause):
         return _explained(seen, "lost a worker while it was probed")
-    if cause and cause.role == "cause":
+    if cause and cause.role == "cause" and not (cause.is_warning and seen.shows_healthy_sign):
         return from_log("logged an uncaught error while it was probed", cause)
     return None
 
 
-CHECKS = (_never_ready, _quit, _probe_failed, _out_of_time, _unwell_afterwards)
+CHECKS = (never_ready, _quit, _probe_failed, _out_of_time, _unwell_afterwards)

@@ -7,6 +7,7 @@ from msgspec.structs import asdict
 
 from reprofarm.store.matrices import Cell
 from reprofarm.store.summary import Summary
+from reprofarm.studies.effect import UNSEEN_SERVING, UNSEEN_WORK
 from reprofarm.views.runs import log_place
 from reprofarm.views.terminal import field, headline, say, table
 
@@ -42,8 +43,16 @@ def show_matrix(answer: "MatrixAnswer") -> None:
     field("changes", compared and not any(cell.changed for cell in answer.cells) and "none since the last matrix")
     field("reused", (reused := sum(cell.reused for cell in answer.cells)) and f"{reused} earlier verdicts")
     field("stand-ins", (count := sum(_stood_in(cell) for cell in answer.cells)) and f"{count} cells, marked *")
+    field("warning", *_work_not_seen(answer.cells))
     field("set aside", *(f"{name}: {why}" for name, why in answer.set_aside.items()))
     field("not loaded", *(problem.error for problem in answer.problems))
+
+
+def _work_not_seen(cells: Sequence[Cell]) -> list[str]:
+    """Returns a line for each scenario whose changed cells were clean with nothing to show their work."""
+    warned = {(cell.scenario, note) for cell in cells if cell.summary for note in cell.summary.warnings}
+    lines = [f"{scenario}: {note}" for scenario, note in sorted(warned) if note in (UNSEEN_WORK, UNSEEN_SERVING)]
+    return lines[:_LISTED_CELLS]
 
 
 def describe_counts(counts: dict[str, int]) -> str:

@@ -52,6 +52,9 @@ def show_sweep(sweep: "Sweep") -> None:
     _headline(sweep.verdict, sweep)
     field("why", sweep.reason)
     _circumstances(sweep)
+    unproven = {trial.name: trial.reason for trial in sweep.trials if trial.verdict == "unproven"}
+    field("unproven", *_reasons(unproven))
+    field("warning", *dict.fromkeys(note for trial in sweep.mitigations for note in trial.notes))
     if sweep.trials:
         say()
         rows = [(trial.name, trial.switch, trial.verdict, trial.runs or "", trial.about) for trial in sweep.trials]

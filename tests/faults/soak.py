@@ -25,6 +25,13 @@ from tests.faults.rig import CuttableIndex, filled, own_engine, small_disk, stru
 from tests.stand_in import make_host
 
 PAUSE = "import time\nprint('started')\ntime.sleep(0.3)\n"
+WARNS = "import logging\ntry: int('x')\nexcept ValueError: logging.warning('slow path', exc_info=True)\nprint('served')"
+ANSWERS_WITH_AN_ERROR = """
+    import http.server, json
+    json.dump({"error": "no blocks"}, open("answer", "w"))
+    http.server.HTTPServer(("127.0.0.1", 8000), http.server.SimpleHTTPRequestHandler).serve_forever()
+"""
+DAEMON = {"launch": "setsid python main.py &", "ready": "http://127.0.0.1:8000/", "probes": [{"http": "/answer"}]}
 # name -> the script, further keys, and the true verdict
 SCENARIOS = {
     "bug": (PAUSE + "int('x')", {}, "reproduced"),
@@ -34,6 +41,18 @@ SCENARIOS = {
     "card": (PAUSE + "int('x')", {"hardware": {"model": "MI308X"}}, "reproduced"),
     "package": ("import soaked\nint('x')", {"pins": ["soaked==1.0"]}, "reproduced"),
     "steps": ("open('/built')", {"build": ["sleep 0.3; cp salt /built"]}, "clean"),
+    "piped": (PAUSE + "{}[0]", {"launch": "python main.py 2>&1 | tee log\necho done"}, "different"),
+    "silenced": (PAUSE + "int('x')", {"launch": "python main.py >/dev/null 2>&1 || true"}, "reproduced"),
+    "background": (PAUSE + "exit(3)", {"launch": "nohup python main.py &"}, "different"),
+    "helper": (PAUSE, {"launch": "python -m http.server & python main.py | head -1"}, "clean"),
+    "thread": (PAUSE + "import threading\nthreading.Thread(target={}.popitem).start()", {}, "different"),
+    "warned": (PAUSE + WARNS, {"expect": {"healthy": {"log": "served"}}}, "clean"),
+    "nan": (
+        PAUSE + "print('loss 1.5\\nloss nan')",
+        {"bug": {"metric": {"regex": r"loss ([\d.]+)", "above": 5}}},
+        "different",
+    ),
+    "error-body": (ANSWERS_WITH_AN_ERROR, DAEMON, "different"),
 }
 BUILT_ANEW = ("package", "steps")
 SETTLE_SECONDS = 60

@@ -16,6 +16,9 @@ def traceback(error):
 BOOM = Bug(exception="ValueError", message="boom")
 SLOW = Bug(metric=Metric(r"([\d.]+) tok/s", below=10))
 FAULT = "Memory access fault by GPU node-2 (Agent handle: 0x55) on address 0x7f00. Reason: Unknown.\n"
+LOSS = Bug(metric=Metric(r"(?:train|eval)[(]loss[)]=([\d.]+)", above=5))
+DONE = Healthy(log="all done")
+WARNED = "WARNING:root:the fused kernel is unusable\n" + traceback("ValueError: boom")
 WRAPPED = traceback("ValueError: boom") + traceback("RuntimeError: Engine core initialization failed.")
 
 
@@ -59,6 +62,31 @@ def judged(bug, log="", ended_by="exit", code=0, healthy=None, **evidence):
         (SLOW, {"log": "3.5 tok/s\n80 tok/s"}, "clean", None),
         (SLOW, {"log": "no figure"}, "different", "other"),
         (Bug(metric=Metric(r"accuracy (\S+)", below=0.5)), {"log": "accuracy 0.1"}, "reproduced", "wrong-output"),
+        (LOSS, {"log": "train(loss)=2.5\ntrain(loss)=NaN"}, "different", "wrong-output"),
+        (LOSS, {"log": "train(loss)=2.5\neval(loss)=inf"}, "reproduced", "wrong-output"),
+        (LOSS, {"log": "train(loss)=nan\ntrain(loss)=2.5\ntrain(loss)=information"}, "clean", None),
+        (SLOW, {"log": "80 tok/s\ninf tok/s"}, "different", "wrong-output"),
+        (SLOW, {"log": "2 tok/s\n" + traceback("KeyError: 'x'"), "code": 1}, "different", "exception"),
+        (SLOW, {"log": "2 tok/s\n", "ended_by": "timeout"}, "different", "hang"),
+        (SLOW, {"log": "2 tok/s\n" + traceback("AssertionError: too slow"), "code": 1}, "reproduced", "slow"),
+        (SLOW, {"log": "2 tok/s\n", "stalled_seconds": 30}, "error", None),
+        (BOOM, {"log": WARNED + "all done", "healthy": DONE}, "clean", None),
+        (BOOM, {"log": "falling back\n" + traceback("ValueError: boom") + "all done", "healthy": DONE}, "clean", None),
+        (BOOM, {"log": WARNED, "healthy": DONE}, "reproduced", "exception"),
+        (BOOM, {"log": WARNED}, "reproduced", "exception"),
+        (BOOM, {"log": "all done\n" + WARNED, "healthy": DONE, "code": 1}, "reproduced", "exception"),
+        (
+            BOOM,
+            {"log": f"all done\n{WARNED}{traceback('OSError: x')}", "healthy": DONE, "code": 1},
+            "different",
+            "exception",
+        ),
+        (BOOM, {"log": traceback("ValueError: boom") + "all done", "healthy": DONE}, "reproduced", "exception"),
+        (Bug(message="no such arch"), {"log": "probing\nno such arch: gfx906\n", "code": 1}, "reproduced", "other"),
+        (Bug(message="no such arch"), {"log": "no such arch: gfx906\n"}, "clean", None),
+        (Bug(message="no such arch"), {"log": "INFO no such arch, using another\n", "code": 1}, "different", "other"),
+        (BOOM, {"log": "helper exited with code -9", "uses_kill_9": True}, "clean", None),
+        (BOOM, {"log": "helper exited with code -9"}, "different", "signal"),
     ],
 )
 def test_verdicts(bug, run, verdict, kind):
@@ -81,6 +109,7 @@ def test_a_metrics_fingerprint_does_not_depend_on_its_value():
         (Bug(exception="ValueError", exit=1), traceback("ValueError: x"), "reproduced"),
         (Bug(hang=True, log="sent"), "sent", "unproven"),
         (Bug(exit=1), traceback("ValueError: x"), "unproven"),
+        (BOOM, WARNED, "reproduced"),
         (BOOM, "all is well", "unproven"),
     ],
 )

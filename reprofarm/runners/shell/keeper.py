@@ -51,7 +51,7 @@ def main(job: Mapping[str, Any]) -> None:
 
 
 def _arrange(job: Mapping[str, Any], files: bytes) -> None:
-    unpack(files, WORKDIR)
+    unpack(files, WORKDIR, only=job["files_to_unpack"])
     if job["await_route"]:
         preflight.await_default_route()
     env = {**job["terminal"], **environment(job["env_script"], job["env"])}

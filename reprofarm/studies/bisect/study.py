@@ -18,6 +18,7 @@ from reprofarm.studies.bisect.keeping import keep
 from reprofarm.studies.bisect.outcome import Bisection, boundary_of, joined_reasons
 from reprofarm.studies.bisect.release_axis import list_releases, parse_versions, release_axis
 from reprofarm.studies.bisect.search import Direction, Line, lines_for, search
+from reprofarm.studies.effect import notes_on
 from reprofarm.studies.farm import Farm
 from reprofarm.studies.laboratory import Laboratory, NumberedVariants, Options
 from reprofarm.studies.site import Site, find_site
@@ -123,11 +124,17 @@ def _search(laboratory: Laboratory, axis: Axis, question: Question, budget: int)
         # Where either end may be the bad one, neither was said to be good.
         is_open = axis.bad is None and axis.good is None
         best = replace(best, reason=best.reason if is_open else joined_reasons(boundaries))
+        void = next((step for step in laboratory.steps() if step.verdict == "unproven"), None)
+        if void and void.reason not in best.reason:
+            best = replace(best, reason=f"{best.reason} At {void.point}: {void.reason}")
     else:
         laboratory.keep(axis.variant(side) for side in (findings[0].bad, findings[0].good) if side is not None)
     also = next((other for other in others if other.verdict != "unproven"), None)
     flaky = findings[0].is_flaky
-    return Bisection(**laboratory.circumstances(), **asdict(best), subject=axis.subject, also=also, flaky=flaky)
+    answer = Bisection(**laboratory.circumstances(), **asdict(best), subject=axis.subject, also=also, flaky=flaky)
+    clean = next((result for result in laboratory.results() if result.verdict == "clean"), None)
+    notes = notes_on(clean) if clean and best.verdict != "unproven" else []
+    return replace(answer, warnings=(*answer.warnings, *notes))
 
 
 def _lines(axis: Axis, scenario: Scenario, question: Question) -> Sequence[Line]:

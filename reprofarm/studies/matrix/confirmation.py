@@ -4,11 +4,13 @@ As in `verify`, one sighting proves a failure, and only many runs prove that one
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 from reprofarm.errors import Blocked
 from reprofarm.store.matrices import Cell, History
 from reprofarm.studies.comparison import BROKEN_AFTER, compare
+from reprofarm.studies.effect import why_no_effect, why_nothing_is_installed
 from reprofarm.studies.matrix.absence import is_gone
 from reprofarm.studies.matrix.plan import Planned
 from reprofarm.studies.tally import Tally
@@ -21,6 +23,7 @@ class Finding(NamedTuple):
     tally: Tally
     is_settled: bool = True
     remark: str = ""  # how it was confirmed, or why it was not
+    is_void: bool = False  # the change did not take effect, or its run skipped the work
 
 
 class Confirmation:
@@ -34,6 +37,8 @@ class Confirmation:
     def run(self, trial: Trial, inputs: str) -> Finding:
         """Raises Blocked or FarmFault if the unchanged setup is needed and its build fails."""
         tally = Tally(trial.run())
+        if trial.change and (cause := self._why_void(trial, tally)):
+            return Finding(tally, False, cause, is_void=True)
         awaited = self._awaited(tally.telling.verdict) if tally.runs else None
         if awaited is None:
             return Finding(tally)
@@ -44,8 +49,20 @@ class Confirmation:
             return self._repeat(trial, tally, awaited, lambda: tally.runs >= SIGHTINGS_NEEDED)
         return self._against_history(trial, tally, awaited)
 
+    def _why_void(self, trial: Trial, tally: Tally) -> str | None:
+        """Returns why a cell's change did not take effect, or None."""
+        if cause := why_no_effect(tally.results):
+            return cause
+        # A stack that a setup already meets is in force all the same. A fix that installs nothing is no fix.
+        if self._planned.fix and tally.seen:
+            with suppress(Blocked):
+                return why_nothing_is_installed(trial.change, trial.unchanged().environment, trial.environment)
+        return None
+
     def history_after(self, finding: Finding, inputs: str) -> History:
         tally, before = finding.tally, self._history
+        if finding.is_void:
+            return before
         if not finding.is_settled:
             return History(before.seen, before.runs, before.since + tally.runs)
         verdict = tally.telling.verdict
@@ -73,6 +90,8 @@ class Confirmation:
             return Finding(tally, False, f"Not confirmed, as the unchanged setup cannot be built: {why}")
         comparison = compare(unchanged, {"the change": trial}, self._budget, must_stop=self._must_stop)["the change"]
         tally.results += comparison.after.results
+        if comparison.is_void:
+            return Finding(tally, False, comparison.reason, is_void=True)
         is_settled = comparison.verdict != "unproven"
         return Finding(tally, is_settled, f"{'' if is_settled else 'Not confirmed. '}{comparison.reason}")
 

@@ -6,6 +6,7 @@ from functools import cache
 
 from msgspec.structs import replace
 
+from reprofarm import VERSION
 from reprofarm.engine.client import engine_faults
 from reprofarm.environment.catalogue import find_base
 from reprofarm.environment.locking import lock_path
@@ -35,6 +36,7 @@ class Inputs:
         configs = [self._runners[place.runner].config for place in planned.target.places]
         base, reference = self._base(setup.image)
         return digest(
+            VERSION,  # another release may judge the same run otherwise
             trial.files.digest if trial else self._files(planned.scenario.folder),
             replace(setup, fixes={}),
             planned.expected,

@@ -21,6 +21,7 @@ from reprofarm.studies.farm import Farm
 from reprofarm.studies.matrix.plan import Planned, variants
 from reprofarm.studies.matrix.scheduler import Watcher
 from reprofarm.studies.matrix.session import Session
+from reprofarm.studies.matrix.work_check import with_work_checked
 from reprofarm.studies.repro import MAX_REPEAT
 from reprofarm.studies.side_by_side import side_by_side
 from reprofarm.value import Value
@@ -76,7 +77,7 @@ def matrix(
     ):
         for cell in cells.values():
             journal.add(cell)
-        for cell in ending:
+        for cell in with_work_checked(ending, rest, session.earlier | cells, farm.results):
             journal.add(cell)
             cells[cell.key] = cell
             watcher.ended(cell)
@@ -170,4 +171,4 @@ def _verdict(cells: Sequence[Cell], strict: bool) -> MatrixVerdict:
         return "unproven"
     if any(cell.fails(strict) for cell in cells):
         return "unexpected"
-    return "unproven" if any(cell.outcome == "error" for cell in cells) else "as-expected"
+    return "unproven" if any(cell.outcome == "error" or cell.verdict == "unproven" for cell in cells) else "as-expected"

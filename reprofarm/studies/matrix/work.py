@@ -112,8 +112,11 @@ class Work:
     def _with_verdict(self, planned: Planned, confirmation: Confirmation, finding: Finding, inputs: str) -> Cell:
         summary, last = summarize(finding.tally, self._farm.results), confirmation.last
         outcome = _outcome(planned, finding)
+        cell = planned.ended(summary.verdict, outcome, f"{summary.reason} {finding.remark}".strip())
+        if finding.is_void:
+            cell = replace(cell, verdict="unproven", reason=finding.remark)
         return replace(
-            planned.ended(summary.verdict, outcome, f"{summary.reason} {finding.remark}".strip()),
+            cell,
             stand_in=summary.stand_in,
             previous=last,
             changed=finding.is_settled and last not in (None, summary.verdict),

@@ -14,6 +14,7 @@ from reprofarm.scenario.schema import Change
 from reprofarm.scenario.wording import quoted, suggestion
 from reprofarm.store.result import Result
 from reprofarm.studies.comparison import Comparison, compare
+from reprofarm.studies.effect import notes_on
 from reprofarm.studies.farm import Farm
 from reprofarm.studies.search_report import SearchReport, circumstances_of
 from reprofarm.studies.site import Site, find_site
@@ -42,6 +43,7 @@ class SwitchTrial(Value, frozen=True, kw_only=True):
     runs: int = 0
     seen: int = 0
     results: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 class Sweep(SearchReport, frozen=True, kw_only=True):
@@ -136,6 +138,7 @@ def _trial(name: str, switch: Switch, change: Change, comparison: Comparison | N
         runs=comparison.after.runs,
         seen=comparison.after.seen,
         results=tuple(result.id for result in comparison.after.results),
+        notes=tuple(notes_on(comparison.after.telling)) if comparison.verdict == "fixed" else (),
     )
 
 

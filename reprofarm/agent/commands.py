@@ -1,0 +1,53 @@
+"""Tells a scenario's work from the housekeeping around it, such as `cd`, `tee`, `pkill` and `rocm-smi`."""
+
+from __future__ import annotations
+
+import re
+
+# Their exit codes say nothing of the software under test, and one that is left running is no unfinished work.
+_HOUSEKEEPING = """
+    : . [ [[ alias break builtin cd continue declare disown echo exit export false hash jobs kill let local popd printf
+    pushd pwd read readonly return set shift shopt source test trap true type ulimit umask unset wait
+    awk basename cat chmod chown cp cut date df dirname du find free grep egrep head hostname id ip less ln ls lscpu
+    lsof lspci mkdir mktemp mv netstat nproc pgrep pkill killall fuser printenv ps readlink rm rmdir sed seq sleep sort
+    ss stat sync sysctl tail tar tee top touch tr ts uname uniq watch wc which whoami yes ldd ldconfig dmesg
+    cmp column diff file jq md5sum nc ping sha256sum
+    apt apt-get conda dpkg git module pip pip3 uv yum
+    amd-smi hipconfig hy-smi nvidia-smi rocm-smi rocminfo
+"""
+HOUSEKEEPING = frozenset(_HOUSEKEEPING.split())
+# These run the command that follows them.
+_WRAPPERS = ("command", "env", "exec", "nice", "nohup", "numactl", "stdbuf", "sudo", "taskset", "time", "timeout")
+_SHELLS = ("bash", "sh", "dash", "zsh", "setsid")
+_WORD = r"""(?:"(?:\\.|[^"\\])*"?|'[^']*'?|\$\([^)]*\)?|[<>]&|&>|\\.|[^\s;&|(){}"'\\]|(?<=\$)\{[^}]*\})+|[;&|]"""
+_NOT_A_PROGRAM = r"-|\d+[\d.,smh-]*$|\d*&?[<>]|\w+(?:\[.*\])?\+?=|!$"
+
+
+def programs(command: str) -> list[str]:
+    """Returns the name of the program in each part of a command: `A=1 nohup ./run -x` gives `run`."""
+    names: list[str] = []
+    awaits_program = True
+    words = re.findall(_WORD, command)
+    for previous, word, following in zip(["", *words], words, [*words[1:], ""]):
+        name = word.strip("\"'").rpartition("/")[2]
+        if word in ";&|":
+            awaits_program = True
+        elif previous == "-m" and word == "pip" and names:
+            names[-1] = word
+        elif awaits_program and not (name in _WRAPPERS or re.match(_NOT_A_PROGRAM, word) or previous in (">", "-u")):
+            if name == "setsid" and not following.startswith("-"):
+                continue  # with an option it may fork, and then it ends before its program does
+            names.append("uv run" if (name, following) == ("uv", "run") else name)
+            awaits_program = False
+    return names
+
+
+def is_work(command: str) -> bool:
+    if command.startswith(("[[", "((", "for ", "case ", "select ")):
+        return False
+    return any(name not in HOUSEKEEPING for name in programs(command))
+
+
+def starts_a_shell(command: str) -> bool:
+    """Whether the command's own success may only mean that it put its work in the background."""
+    return any(name in _SHELLS or name.endswith(".sh") for name in programs(command))

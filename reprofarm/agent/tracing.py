@@ -1,0 +1,126 @@
+"""Has bash and Python write a trace of what they ran and how it ended.
+
+A launch has one exit code, that of its last command. The trace also has those that a pipe, a later line or `&` hid.
+It is a file of records, each ended by a NUL, with fields parted by the unit separator.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+import sys
+from contextlib import suppress
+from typing import NamedTuple, Sequence
+
+from .python_hook import TRACE_VARIABLE
+
+_LONGEST_TRACE = 32 * 2**20
+_MODULE = "_reprofarm_hook"
+
+# bash reads this through BASH_ENV. The traps only write records, and keep `$?` and `$_` as they were.
+# A single command needs none, as its exit code is the shell's. The system's own scripts are left alone.
+_SHELL_HOOK = r"""
+__reprofarm_record() {
+    (( ++__reprofarm_count < 20000 )) || return 0
+    local text="${4:0:100}"$'\037'"${BASH_COMMAND:0:500}"
+    printf '%s\037%s\037%s\037%s\037%s\037%s\0' "$1" $$ "$2" "$3" "${!-}" "${text//$'\n'/ }" >>"$__reprofarm_trace" || :
+    [ "${!-}" = "${__reprofarm_jobs##* }" ] || __reprofarm_jobs="$__reprofarm_jobs $!"
+    case $1:$BASH_COMMAND in command:wait) __reprofarm_reap $(jobs -p) ;; exit:*) __reprofarm_reap ;; esac
+}
+# Records the exit codes of the given jobs and of those that have ended, which a bare `wait` would throw away.
+__reprofarm_reap() {
+    local IFS=$' \n' job status
+    for job in $__reprofarm_jobs; do kill -0 "$job" || set -- "$@" "$job"; done
+    for job in $*; do
+        wait "$job" && status=0 || status=$?
+        printf 'job\037%s\037%s\0' "$job" "$status" >>"$__reprofarm_trace" || :
+    done
+}
+__reprofarm_trace=${REPROFARM_TRACE:-/dev/null} __reprofarm_jobs= __reprofarm_count=0
+case ${BASH_EXECUTION_STRING+-c}:$0:${BASH_EXECUTION_STRING-} in
+    :/usr/* | :/opt/* | :/bin/* | :/sbin/*) ;;
+    :* | *[\|\;\&]* | *$'\n'?*)
+        trap '{ __reprofarm_record error $? "${PIPESTATUS[*]}" "$_"; } 2>/dev/null' ERR
+        trap '{ __reprofarm_record exit $? "${PIPESTATUS[*]}" "$_"; } 2>/dev/null' EXIT
+        trap '{ __reprofarm_record command $? "${PIPESTATUS[*]}" "$_"; } 2>/dev/null' DEBUG ;;
+esac
+"""
+
+
+class Record(NamedTuple):
+    position: int  # in the trace
+    kind: str
+    pid: str
+    fields: list[str]
+
+
+class Tracing:
+    """Sets up the hooks, and gives each command a trace of its own."""
+
+    def __init__(self, folder: str, env: dict[str, str]) -> None:
+        self._folder = folder
+        self._numbers = itertools.count()
+        self.env = dict(env)
+        os.makedirs(folder, exist_ok=True)
+
+    def install(self, hook_source: str, variables: Sequence[str], modules: Sequence[str], *, may_write: bool) -> None:
+        """Writes both hooks. With `may_write`, the Python hook may go into this Python's site-packages."""
+        shell_hook = f"{self._folder}/bash-env"
+        own_bash_env = self.env.get("BASH_ENV")
+        _write(shell_hook, _sourcing(own_bash_env) + _SHELL_HOOK)
+        self.env["BASH_ENV"] = shell_hook
+        arguments = (f"{self._folder}/trace-0", shell_hook, own_bash_env, list(variables), list(modules))
+        source = f"{hook_source}\nstart{arguments!a}\n"
+        if not (may_write and _install_in_site_packages(source)):
+            self._install_on_the_path(source)
+
+    def _install_on_the_path(self, source: str) -> None:
+        """The second choice, since a launch that sets PYTHONPATH loses it."""
+        folder = f"{self._folder}/python"
+        os.makedirs(folder, exist_ok=True)
+        _write(f"{folder}/sitecustomize.py", f"{source}hand_over_to_sitecustomize()\n")
+        self.env["PYTHONPATH"] = os.pathsep.join(filter(None, (folder, self.env.get("PYTHONPATH"))))
+
+    def new_trace(self) -> dict[str, str]:
+        """Returns the variable that names a new trace. The first is the launch's."""
+        return {TRACE_VARIABLE: f"{self._folder}/trace-{next(self._numbers)}"}
+
+
+def read_trace(variables: dict[str, str]) -> list[Record]:
+    """Returns the records of the trace that `new_trace` named."""
+    with suppress(OSError), open(variables[TRACE_VARIABLE], "rb") as file:
+        whole = file.read(_LONGEST_TRACE).decode(errors="replace").split("\0")[:-1]
+        split = (record.split("\x1f") for record in whole)
+        return [Record(place, each[0], each[1], each[2:]) for place, each in enumerate(split) if len(each) > 1]
+    return []
+
+
+def site_folders() -> list[str]:
+    """Returns this Python's folders of installed packages, which it does not set up itself under `-S`."""
+    prefix = os.path.dirname(os.path.dirname(sys.executable))
+    if os.path.exists(f"{prefix}/pyvenv.cfg"):
+        folders = [f"{prefix}/lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages"]
+    else:
+        import site
+
+        folders = site.getsitepackages()
+    return [folder for folder in folders if os.path.isdir(folder)]
+
+
+def _install_in_site_packages(source: str) -> bool:
+    for folder in site_folders():
+        with suppress(OSError):
+            _write(f"{folder}/{_MODULE}.py", source)
+            _write(f"{folder}/{_MODULE}.pth", f"import {_MODULE}\n")
+            return True
+    return False
+
+
+def _sourcing(bash_env: str | None) -> str:
+    """Returns the line that reads the environment's own BASH_ENV. bash expands that name as if in double quotes."""
+    return f'[ ! -e "{bash_env}" ] || . "{bash_env}"\n' if bash_env else ""
+
+
+def _write(path: str, text: str) -> None:
+    with open(path, "w", encoding="utf-8") as file:
+        file.write(text)

@@ -1,0 +1,105 @@
+"""Work and servers that outlive their launch, the files that a run writes, and pauses. In real containers."""
+
+import json
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.desk import finish, log_of, wait_until
+
+pytestmark = pytest.mark.docker
+
+SERVER = (Path(__file__).parent / "samples/toy-server/server.py").read_text()
+READY = "http://127.0.0.1:8000/health"
+LATE = "import sys, time\ntime.sleep(1.2)\n"  # later than the agent waits for stragglers
+
+
+def test_work_in_the_background_is_waited_for_with_its_exit_code(desk):
+    desk.scenario(LATE + "sys.exit(7)", launch="python -V\ncd . && nohup python main.py >out 2>&1 &", bug={"exit": 7})
+    assert desk.repro().verdict == "reproduced"
+
+
+def test_a_helper_that_is_left_running_is_not_waited_for(desk):
+    script = "import subprocess\nsubprocess.Popen(['python', '-m', 'http.server', '81'], start_new_session=True)"
+    desk.scenario(script, launch="python -m http.server 80 & python main.py; tail -f /dev/null &")
+    result = desk.result(desk.repro())
+    assert (result.verdict, result.evidence.ended_by) == ("clean", "exit")
+
+
+def test_a_server_in_a_session_of_its_own_is_probed_and_its_log_file_is_read(desk):
+    launch = "setsid nohup python main.py > server.log 2>&1 &"
+    bug = {"exception": "ZeroDivisionError", "status": 500}
+    desk.scenario(SERVER, launch=launch, ready=READY, probes=[{"http": "/divide"}], bug=bug)
+    assert desk.repro().verdict == "reproduced"
+
+
+def test_a_probe_fails_on_an_error_body_and_on_a_client_whose_crash_is_piped_away(desk):
+    probes = [{"http": "/echo", "json": {"error": "no blocks"}}, {"run": "python -c 'import absent' | cat"}]
+    desk.scenario(SERVER, ready=READY, probes=[*probes, {"run": "yes | head -1"}])
+    problems = [exchange.problem for exchange in desk.result(desk.repro()).evidence.exchanges]
+    assert problems == ['answered with an error: {"error": "no blocks"}', "ran a command that exited with code 1", None]
+
+
+def test_a_crash_that_leaves_a_thread_running_is_no_hang(desk):
+    script = "import threading\nthreading.Timer(600, print).start()\nopen('absent')"
+    desk.scenario(script, bug={"hang": True}, timeout=2)
+    summary = desk.repro()
+    assert (summary.verdict, summary.failure.type) == ("different", "FileNotFoundError")
+
+
+def test_a_run_that_warns_of_the_bug_is_given_time_to_show_its_health(desk):
+    script = """
+        import logging, time
+        try:
+            int("x")
+        except ValueError:
+            logging.warning("using the plain kernel", exc_info=True)
+        time.sleep(2)
+        print("served")
+    """
+    desk.scenario(script, expect={"healthy": {"log": "served"}})
+    assert desk.repro().verdict == "clean"
+
+
+def test_only_what_the_run_wrote_counts_as_its_replies_and_artifacts(desk):
+    looping, sound = (json.dumps({"response": text}) + "\n" for text in ("好的" * 200, "Two and two make four."))
+    files = {"out/old.jsonl": looping, "out/touched.jsonl": looping, "out/grown.jsonl": looping, "sound": sound}
+    keys = {"replies": {"file": "out/*"}, "bug": {"reply": "degenerate"}, "artifacts": ["out/old*", "*.txt"]}
+    names = "".join(f"open({(name + '.txt').encode('gbk')!r}, 'w')\n" for name in ("日志", "结果"))
+    launch = "touch out/touched.jsonl; cat sound >> out/grown.jsonl; python main.py"
+    desk.scenario(names, launch=launch, files=files, **keys)
+    summary = desk.repro()
+    assert (summary.verdict, desk.result(summary).evidence.reply_files) == ("clean", (sound,))
+    assert len(list(Path(summary.log).parent.glob("artifacts/*"))) == 2
+    assert "The artifact out/old* was there before the run, which did not write it." in summary.warnings
+
+
+def test_a_file_that_a_build_step_removed_stays_removed(desk):
+    desk.scenario(launch="ls", build=["rm main.py"])
+    assert log_of(desk.repro()).split() == ["salt", "scenario.yaml"]
+
+
+def stalled(desk, pause, resume):
+    script = "import time\nprint('started')\ntime.sleep(1)\nfor _ in range(60_000): print('.' * 99)"
+    process = desk.start("repro", desk.scenario(script, bug={"hang": True}, timeout=10), "--json")
+    wait_until(lambda: "started" in desk.logs_under_way())
+    pause(process)
+    time.sleep(12)
+    resume(process)
+    return finish(process).json["verdict"]
+
+
+@pytest.mark.slow
+def test_a_suspended_farm_is_not_the_scenarios_hang(desk):
+    pause, resume = (lambda farm, sent=sent: farm.send_signal(sent) for sent in (signal.SIGSTOP, signal.SIGCONT))
+    assert stalled(desk, pause, resume) == "clean"
+
+
+@pytest.mark.slow
+def test_a_paused_container_is_not_the_scenarios_hang(desk, engine):
+    def container():
+        return desk.containers(engine)[0]["Id"]
+
+    assert stalled(desk, lambda _: engine.api.pause(container()), lambda _: engine.api.unpause(container())) == "clean"
