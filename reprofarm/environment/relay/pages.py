@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
+from functools import lru_cache
 from html import escape
 from html.parser import HTMLParser
 from urllib.parse import unquote, urljoin
@@ -15,6 +15,7 @@ from reprofarm.value import Value
 
 JSON_PAGE = "application/vnd.pypi.simple.v1+json"
 WEB_PAGE = "it answered with a web page that is no part of a package index, such as a proxy's sign-in page"
+_SHA256 = re.compile(r"[0-9a-fA-F]{64}")
 _PACKAGE_FILES = (".whl", ".tar.gz", ".zip", ".tar.bz2", ".tgz", ".tar.xz", ".tar", ".tar.zst", ".egg")
 # How indexes and web servers title a list that may be empty.
 _TITLE_OF_A_LIST = re.compile(r"links for|index of|directory listing|simple (package )?index", re.IGNORECASE)
@@ -42,16 +43,28 @@ class Page(Value, frozen=True):
 
 def valid_sha256(text: str | None) -> str | None:
     """It becomes a file's name, so nothing else may pass for one."""
-    return text.lower() if text and re.fullmatch(r"[0-9a-fA-F]{64}", text) else None
+    return text.lower() if text and _SHA256.fullmatch(text) else None
 
 
 def version_of(filename: str, package: str) -> Version | None:
     """The version in a file's name, or None if the file is not one of the package with this canonical name."""
+    found = _file_names_of(package).fullmatch(filename)
+    return _parsed(found[1] or found[2]) if found else None
+
+
+# These two are cached, as a page can list tens of thousands of files.
+@lru_cache
+def _file_names_of(package: str) -> re.Pattern[str]:
     name = "[-_.]+".join(map(re.escape, package.split("-")))
-    found = re.fullmatch(rf"{name}-(?:([^-]+)-.+\.whl|(.+)\.(?:tar\.gz|tar\.bz2|tgz|zip))", filename, re.IGNORECASE)
-    with suppress(InvalidVersion):
-        return Version(found[1] or found[2]) if found else None
-    return None
+    return re.compile(rf"{name}-(?:([^-]+)-.+\.whl|(.+)\.(?:tar\.gz|tar\.bz2|tgz|zip))", re.IGNORECASE)
+
+
+@lru_cache
+def _parsed(version: str) -> Version | None:
+    try:
+        return Version(version)
+    except InvalidVersion:
+        return None
 
 
 def read_page(content: bytes, content_type: str, address: str) -> Page:

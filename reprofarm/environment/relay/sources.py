@@ -5,7 +5,7 @@ import re
 import subprocess
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from functools import cache
@@ -14,12 +14,13 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urljoin, urlsplit
 
+import msgspec
 from msgspec.structs import replace
 from packaging.version import Version
 from urllib3 import BaseHTTPResponse
 from uv import find_uv_bin
 
-from reprofarm.environment.host_settings import HostSettings, is_http, read_host_settings
+from reprofarm.environment.host_settings import HostSettings, is_http, read_host_settings, without_login
 from reprofarm.environment.relay.downloads import (
     Download,
     cached_file,
@@ -30,6 +31,7 @@ from reprofarm.environment.relay.downloads import (
 from reprofarm.environment.relay.pages import JSON_PAGE, WEB_PAGE, ListedFile, Page, read_page, version_of
 from reprofarm.environment.relay.upstream import BadAnswer, Upstream, chunks_of, is_missing, require_success
 from reprofarm.errors import FarmFault
+from reprofarm.files import cache_folder, digest, write_atomically
 
 _UV = find_uv_bin()  # at import, as its first call is not safe beside other threads
 _ASKING_UV = threading.Lock()
@@ -41,7 +43,12 @@ class Offer(NamedTuple):
 
     version: Version
     file: ListedFile
-    place: str  # its whole address, or its path on this machine
+    page: str  # the address of the page, or the folder, that lists it
+
+    @property
+    def place(self) -> str:
+        """Its whole address, or its path on this machine."""
+        return urljoin(self.page, self.file.url) if is_http(self.page) else os.path.join(self.page, self.file.url)
 
 
 class Sources:
@@ -72,8 +79,7 @@ class Sources:
 
     def public_places(self, package: str) -> list[str]:
         """The pages and folders that an ordinary pin is looked up in."""
-        indexes = [] if self.settings.no_index else [self.index, *self.settings.extra_indexes]
-        return [*(project_page(index, package) for index in indexes), *self.settings.find_links, *self.pool_folders]
+        return [*self._project_pages(package), *self.settings.find_links, *self.pool_folders]
 
     def vendor_places(self, package: str) -> list[str]:
         """The pages and folders that a vendor build is looked up in."""
@@ -84,10 +90,11 @@ class Sources:
         offers = []
         for place in places:
             page = self.page(place) if is_http(place) else _folder_as_page(place)
-            for file in page.files if page else ():
-                if page and (version := version_of(file.filename, package)):
-                    join = urljoin if is_http(place) else os.path.join
-                    offers.append(Offer(version, file, join(page.address, file.url)))
+            if page is None:
+                continue
+            for file in page.files:
+                if version := version_of(file.filename, package):
+                    offers.append(Offer(version, file, page.address))
         return offers
 
     def page(self, address: str) -> Page | None:
@@ -95,6 +102,22 @@ class Sources:
         if address not in self._pages:
             self._pages[address] = self._fetch_page(address)
         return self._pages[address]
+
+    def narrow_to(self, package: str, hashes: Collection[str]) -> None:
+        """Leaves only the files with these hashes on the package's pages. Raises IndexFault.
+
+        That much is remembered, so installing the same files again asks no index.
+        """
+        addresses = list(filter(is_http, self._project_pages(package)))
+        note = cache_folder("listings") / digest(addresses, sorted(hashes))
+        try:
+            pages = msgspec.json.decode(note.read_bytes(), type=list[Page])
+        except (OSError, msgspec.DecodeError):
+            pages = [_with_only(self.page(address), hashes) for address in addresses]
+            if not any(page.files for page in pages):
+                return
+            write_atomically(note, msgspec.json.encode(pages))
+        self._pages.update(zip(addresses, pages, strict=True))
 
     def sha256_of_offer(self, offer: Offer) -> str | None:
         if offer.file.sha256:
@@ -119,6 +142,10 @@ class Sources:
         if version and download.sha256:
             remember_sha256(version, download.sha256)
         return download.sha256
+
+    def _project_pages(self, package: str) -> list[str]:
+        indexes = [] if self.settings.no_index else [self.index, *self.settings.extra_indexes]
+        return [project_page(index, package) for index in indexes]
 
     def _fetch_page(self, address: str) -> Page | None:
         headers = {"Accept": _ACCEPT, "Accept-Encoding": "gzip", "Cache-Control": "max-age=0"}
@@ -159,6 +186,12 @@ def version_of_response(address: str, response: BaseHTTPResponse) -> object:
         if modified and now and (parsedate_to_datetime(now) - parsedate_to_datetime(modified)).total_seconds() < 2:
             return None
     return (address, etag, modified, response.headers.get("Content-Length")) if etag or modified else None
+
+
+def _with_only(page: Page | None, hashes: Collection[str]) -> Page:
+    if page is None:
+        return Page([])
+    return Page([file for file in page.files if file.sha256 in hashes], without_login(page.address))
 
 
 def _folder_as_page(place: str) -> Page | None:

@@ -37,18 +37,24 @@ class Installer:
         self._base = base
         self._progress = progress
         self._has_network = has_network
-        self._sources = Sources(pool_wheels)
+        self._pool_wheels = pool_wheels
 
     def install(self, venv: Path, packages: Mapping[str, Locked], pins: Sequence[str], stack: Stack) -> None:
-        wheels = self._wheels_among(packages)
+        sources = Sources(self._pool_wheels)
+        wheels = _wheels_among(packages, sources)
         try:
-            self._install(venv, packages, wheels, pins, stack)
+            self._install(venv, packages, wheels, pins, stack, sources)
+        except IndexFault:
+            if not wheels:
+                raise
+            # A remembered address may have expired, so the indexes are asked again.
+            self._install(venv, packages, wheels, pins, stack, Sources(self._pool_wheels))
         except Blocked as problem:
             # A lock without hashes does not say whether a listed wheel is one for this machine.
             hashed = {name: package for name, package in wheels.items() if package.sha256}
             if hashed == wheels or "no usable wheels" not in " ".join(str(problem).split()):
                 raise
-            self._install(venv, packages, hashed, pins, stack)
+            self._install(venv, packages, hashed, pins, stack, sources)
 
     def _install(
         self,
@@ -57,34 +63,18 @@ class Installer:
         wheels: Mapping[str, Locked],
         pins: Sequence[str],
         stack: Stack,
+        sources: Sources,
     ) -> None:
         apart = [self._apart(name, package, pins, stack) for name, package in packages.items() if name not in wheels]
         installers = [wheel for wheel in self._base.installer_wheels if _package_of(wheel) not in packages]
         with new_draft(self._sandbox.is_confined) as draft:
-            with open_sharing_uv(self._sandbox, self._base, Relay(self._sources), self._progress, draft) as uv:
+            with open_sharing_uv(self._sandbox, self._base, Relay(sources), self._progress, draft) as uv:
                 uv.make_venv(self._base.executable, installers)
                 install_packages(uv, wheels, pins, "--no-build")
                 self._compile(uv, f"{CACHE}/bytecode")
             for layer in apart:
                 _link_files(layer.venv, draft)
             draft.rename(venv)
-
-    def _wheels_among(self, packages: Mapping[str, Locked]) -> dict[str, Locked]:
-        """Those that an index or a folder has as wheels."""
-        public = {name: package for name, package in packages.items() if package.origin == "index"}
-        try:
-            with ThreadPoolExecutor(_PAGES_AT_ONCE) as pool:
-                answers = list(pool.map(self._has_wheel, public, public.values()))
-        except IndexFault as fault:
-            raise IndexFault(f"the locked packages did not install, as an index failed: {fault}") from None
-        return {name: package for (name, package), has in zip(public.items(), answers, strict=True) if has}
-
-    def _has_wheel(self, name: str, package: Locked) -> bool:
-        offers = self._sources.offers(name, self._sources.public_places(name))
-        files = [offer.file for offer in offers if str(offer.version) == package.version]
-        if any(file.sha256 in package.sha256 for file in files):
-            files = [file for file in files if file.sha256 in package.sha256]
-        return any(file.filename.endswith(".whl") for file in files)
 
     def _apart(self, name: str, package: Locked, pins: Sequence[str], stack: Stack) -> Layer:
         """An environment that holds only this package. It is kept, so a source package is built once."""
@@ -94,7 +84,7 @@ class Installer:
 
     def _install_apart(self, name: str, package: Locked, pins: Sequence[str], layer: Layer) -> Inventory:
         layer.venv.mkdir()
-        relay = Relay(self._sources, is_granted=self._has_network)
+        relay = Relay(Sources(self._pool_wheels), is_granted=self._has_network)
         with open_uv(self._sandbox, self._base, relay, self._progress, layer.venv) as uv:
             uv.make_venv(self._base.executable, ())
             install_packages(uv, {name: package}, pins)
@@ -105,6 +95,23 @@ class Installer:
         self._progress.detail("compiling bytecode")
         venv = uv.python.removesuffix("/bin/python")
         uv.workshop.ask(self._base.executable, "share_bytecode", store, doing="compiling bytecode", venv=venv)
+
+
+def _wheels_among(packages: Mapping[str, Locked], sources: Sources) -> dict[str, Locked]:
+    """Those that an index or a folder has as wheels."""
+    public = {name: package for name, package in packages.items() if package.origin == "index"}
+    try:
+        with ThreadPoolExecutor(_PAGES_AT_ONCE) as pool:
+            answers = list(pool.map(partial(_has_wheel, sources), public, public.values()))
+    except IndexFault as fault:
+        raise IndexFault(f"the locked packages did not install, as an index failed: {fault}") from None
+    return {name: package for (name, package), has in zip(public.items(), answers, strict=True) if has}
+
+
+def _has_wheel(sources: Sources, name: str, package: Locked) -> bool:
+    sources.narrow_to(name, package.sha256)
+    offers = sources.offers(name, sources.public_places(name))
+    return any(offer.file.filename.endswith(".whl") and str(offer.version) == package.version for offer in offers)
 
 
 def _package_of(wheel: str) -> str:
