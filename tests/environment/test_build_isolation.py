@@ -67,6 +67,8 @@ def test_a_dockerfile_gets_the_index_but_neither_a_password_nor_a_network(desk, 
             "own", f"FROM python-3.11\nRUN python -c \"import urllib.request as r; r.urlopen('{other.address}')\""
         )
         assert "`grants` has `network`" in desk.repro().reason
+        desk.image("own", f"FROM python-3.11\nADD {other.address}/file /file")
+        assert "`grants` has `network`" in desk.repro().reason
     assert other.requests == []
 
 

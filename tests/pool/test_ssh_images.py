@@ -70,6 +70,18 @@ def test_a_host_builds_for_itself_where_the_pool_says_so(desk, engine):
     assert engine_of("amd-1").image(image) and not engine.image(image) and not steps.count("Sending the image")
 
 
+def test_a_hosts_build_reaches_an_index_that_only_the_farm_can(desk, index):
+    base = base_on(desk, "amd-1")
+    use_host(desk, "amd-1", build_on="host")
+    index.add("pinned", "1.0")
+    index.add("extra", "2.0")
+    script = "import pinned, extra\nprint(pinned.VERSION, extra.VERSION)"
+    desk.scenario(script, image=base, pins=["pinned==1.0"], build=["pip install extra"])
+    summary = desk.repro(runner="far")
+    assert summary.verdict == "clean", summary.reason
+    assert log_of(summary) == "1.0 2.0\n"
+
+
 def test_an_image_goes_through_the_pools_registry(desk, monkeypatch):
     lab, base = Lab.current(), base_on(desk, "dcu-1")
     lab.install("docker-registry")

@@ -220,21 +220,23 @@ def _as_fault() -> Iterator[None]:
     except requests.exceptions.InvalidSchema:
         raise BadAnswer("a SOCKS proxy needs the package PySocks beside reprofarm") from None
     except _NETWORK_ERRORS as error:
-        raise IndexFault(_cause_of(error)) from None
+        raise _fault_for(error) from None
 
 
-def _cause_of(error: Exception) -> str:
+def _fault_for(error: Exception) -> IndexFault:
     said = repr(error) + str(error)
     if found := re.search(r"Tunnel connection failed: (\d+)", said):
-        return f"the proxy answered HTTP {found[1]}"
+        return BadAnswer(f"the proxy answered HTTP {found[1]}")
+    if "CERTIFICATE_VERIFY_FAILED" in said:
+        return BadAnswer("its certificate is not trusted: name your site's CA bundle in PIP_CERT")
     causes = {
-        "CERTIFICATE_VERIFY_FAILED": "its certificate is not trusted: name your site's CA bundle in PIP_CERT",
         "ProxyError": "the proxy did not answer",
         "NameResolutionError|gaierror": "its name could not be resolved",
         "refused": "the connection was refused",
         "Timeout|timed out": "it did not answer in time",
     }
-    return next((cause for sign, cause in causes.items() if re.search(sign, said)), "the connection failed")
+    fitting = [cause for sign, cause in causes.items() if re.search(sign, said)]
+    return IndexFault(fitting[0] if fitting else "the connection failed")
 
 
 def _login_in(parts: SplitResult) -> str | None:
