@@ -67,7 +67,7 @@ class Watch:
     def _shadowed(self, trace: Sequence[Record]) -> list[str]:
         causes = {}
         for record in trace:
-            if record.kind != "import" or len(record.fields) != 2 or record.fields[0] not in self._homes:
+            if record.kind != "import" or record.fields[0] not in self._homes:
                 continue
             module, origin = record.fields
             if not origin.startswith(os.path.realpath(f"{self._homes[module]}/{module}")):

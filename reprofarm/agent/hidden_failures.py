@@ -30,7 +30,7 @@ class History:
         self._steps = shell_steps(trace) or [Step(command, -1, len(trace))]
         self._work = [step for step in self._steps if is_work(step.command)]
         self._foreground = [step for step in self._work if not step.job]
-        self._uncaught = [record for record in trace if record.kind == "uncaught" and len(record.fields) == 2]
+        self._uncaught = [record for record in trace if record.kind == "uncaught"]
 
     @property
     def ran_work(self) -> bool:
@@ -61,7 +61,7 @@ class History:
         """Returns the known exit codes of jobs. `adopted` has those of the jobs that outlived their shell."""
         statuses = {str(pid): status for pid, status in adopted.items()}
         for record in self.trace:
-            if record.kind == "job" and record.fields[0].isdigit() and int(record.fields[0]) != _NO_SUCH_JOB:
+            if record.kind == "job" and int(record.fields[0]) != _NO_SUCH_JOB:
                 statuses.setdefault(record.pid, int(record.fields[0]))
         return statuses
 

@@ -34,6 +34,8 @@ def start(
             os.environ["BASH_ENV"] = own_bash_env
     script = os.path.abspath(sys.argv[0]) if getattr(sys, "argv", None) else ""
     _record(trace, "python", started_by, script, *(os.environ.get(name, UNSET) for name in variables))
+    if started_by == "shell":
+        _record_output_files(trace)
     atexit.register(_record_end, trace)
     if modules:
         sys.meta_path.insert(0, _ImportRecorder(trace, modules))
@@ -54,12 +56,21 @@ def hand_over_to_sitecustomize() -> None:
 
 
 def _record(trace: str, kind: str, *fields: str) -> None:
-    record = "\x1f".join((kind, str(os.getpid()), *fields)).replace("\0", "") + "\0"
+    texts = (field.replace("\0", "").replace("\x1f", "") for field in fields)
+    record = "\x1f".join((kind, str(os.getpid()), *texts)) + "\0"
     try:
         with open(trace, "ab", buffering=0) as file:
             file.write(record.encode(errors="replace"))
     except OSError:
         pass  # the run must go on without it
+
+
+def _record_output_files(trace: str) -> None:
+    """Records the files that standard output and error go to, with their sizes so far."""
+    for descriptor in "12":
+        link = f"/proc/self/fd/{descriptor}"
+        if os.path.isfile(link):
+            _record(trace, "output", descriptor, os.readlink(link), str(os.path.getsize(link)))
 
 
 def _record_end(trace: str) -> None:

@@ -10,6 +10,7 @@ from .commands import HOUSEKEEPING
 from .hidden_failures import History
 from .log import Log
 from .processes import Processes, shell_status, with_descendants
+from .redirected import RedirectedOutput
 from .tracing import Record, Tracing, read_trace
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ class Run:
         self.tracing = tracing
         self.probe_imports: set[tuple[str, ...]] = set()  # the fields of the `import` records of `run` probes
         self._watch = watch
+        self._log_files = RedirectedOutput(log.writer)
         self._stalled_seconds = 0.0
         self._history_at_exit: History | None = None
         self._stops_early = not any(key in job["bug"] for key in _DECIDED_AT_THE_END)
@@ -107,16 +109,26 @@ class Run:
             time.sleep(seconds)
         return self._exited.wait(seconds) and self._is_over()
 
+    def copy_log_files(self) -> None:
+        """Adds to the log what the scenario has written to log files of its own so far."""
+        # A metric's last value counts, and an earlier program's file would come after it.
+        self._log_files.find_in_trace(read_trace(self._trace), only_the_last="metric" in self.job["bug"])
+        if "metric" not in self.job["bug"]:
+            self._log_files.find_in_processes(self.processes.alive())
+        self._log_files.copy()
+
     def end(self, ended_by: str, *, stuck: bool) -> dict[str, Any]:
         """Ends every process. What they print from here on is the agent's doing, and is not judged."""
         status = self.launch.returncode if ended_by == "exit" else None
         seconds = time.monotonic() - self.started
         if ended_by == "exit":
             self._let_stragglers_finish()
+        self.copy_log_files()
         judged_bytes = self.log.flush()
         traced = self._traced_evidence()
         if stuck:
             self.processes.dump_stacks()
+            self._log_files.copy()
         self.processes.kill()
         self.log.close()
         return {

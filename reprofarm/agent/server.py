@@ -9,7 +9,6 @@ from typing import Any, Callable, Mapping
 
 from . import web
 from .probes import attempt
-from .redirected import RedirectedOutput
 from .run import DRAIN_SECONDS, Run
 
 _ASK_SECONDS = 30  # a busy server may be slow to answer even its health check
@@ -79,9 +78,7 @@ def _serve(run: Run) -> dict[str, Any]:
         return run.end("ready-timeout" if ended_by == "timeout" else ended_by, stuck=ended_by == "timeout")
     ready_seconds = round(time.monotonic() - run.started, 3)
     alive = run.processes.alive()
-    redirected = RedirectedOutput(run.log.writer)
-    redirected.find(alive)
-    redirected.copy()
+    run.copy_log_files()
     server = {"ready_seconds": ready_seconds, "ready_bytes": run.log.mark()}
     workers = set(alive) - {run.launch.pid}
     prober = Prober(run)
@@ -90,7 +87,6 @@ def _serve(run: Run) -> dict[str, Any]:
         checking = Task(lambda: web.answers(run.job["ready"], _ASK_SECONDS))
         ended_by = run.wait(float("inf"), checking.is_done) or ended_by
         server["still_ready"] = bool(checking.result)
-    redirected.copy()
     statuses = {**run.processes.reaped, **run.processes.statuses()}
     server["lost_workers"] = sum(pid not in statuses or statuses[pid].state == "Z" for pid in workers)
     server["crashed_workers"] = sum(statuses[pid].has_crashed for pid in workers & statuses.keys())

@@ -43,7 +43,7 @@ def shell_steps(trace: Sequence[Record]) -> list[Step]:
     """Returns the steps of all shells, in the order in which they began."""
     by_shell: dict[str, list[Record]] = {}
     for record in trace:
-        if record.kind in _SHELL_RECORDS and len(record.fields) == 5 and record.fields[0].isdigit():
+        if record.kind in _SHELL_RECORDS:
             by_shell.setdefault(record.pid, []).append(record)
     steps = [step for records in by_shell.values() for step in _steps(_moments(records), len(trace))]
     return sorted(steps, key=lambda step: step.began)

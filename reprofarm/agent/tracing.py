@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import re
 import sys
 from contextlib import suppress
 from typing import NamedTuple, Sequence
@@ -16,6 +17,20 @@ from .python_hook import TRACE_VARIABLE
 
 _LONGEST_TRACE = 32 * 2**20
 _MODULE = "_reprofarm_hook"
+# Each kind of record, with its process id and its fields. A comma stands for the separator, and `T` for any text.
+_WHOLE_RECORD = (
+    (
+        r"(?:command|error|exit),\d+,\d+,T,T,T,T"  # $?, PIPESTATUS, $!, $_, the command
+        r"|job,\d+,\d+"  # the exit code
+        r"|python,\d+,\w+,T(?:,T)*"  # what started it, its script, the watched variables
+        r"|output,\d+,\d,T,\d+"  # the descriptor, its file, that file's size
+        r"|import,\d+,T,T"  # the module, its file
+        r"|uncaught,\d+,T,T"  # the error's class, its traceback
+        r"|finished,\d+"
+    )
+    .replace(",", "\x1f")
+    .replace("T", "[^\x1f]*")
+)
 
 # bash reads this through BASH_ENV. The traps only write records, and keep `$?` and `$_` as they were.
 # A single command needs none, as its exit code is the shell's. The system's own scripts are left alone.
@@ -87,12 +102,14 @@ class Tracing:
 
 
 def read_trace(variables: dict[str, str]) -> list[Record]:
-    """Returns the records of the trace that `new_trace` named."""
+    """Returns the records of the trace that `new_trace` named. One that a full disk cut short is left out."""
+    records: list[Record] = []
     with suppress(OSError), open(variables[TRACE_VARIABLE], "rb") as file:
-        whole = file.read(_LONGEST_TRACE).decode(errors="replace").split("\0")[:-1]
-        split = (record.split("\x1f") for record in whole)
-        return [Record(place, each[0], each[1], each[2:]) for place, each in enumerate(split) if len(each) > 1]
-    return []
+        for text in file.read(_LONGEST_TRACE).decode(errors="replace").split("\0")[:-1]:
+            if re.fullmatch(_WHOLE_RECORD, text):
+                kind, pid, *fields = text.split("\x1f")
+                records.append(Record(len(records), kind, pid, fields))
+    return records
 
 
 def site_folders() -> list[str]:

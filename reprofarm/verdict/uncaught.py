@@ -69,7 +69,7 @@ def _counterpart(error: logged.Failure, failures: Sequence[logged.Failure]) -> l
 def _account(failure: HiddenFailure) -> str:
     if not failure.command:
         return "ran a Python process that ended with an uncaught error"
-    command = " ".join(failure.command.split())
+    command = re.sub(r"^/\S+/", "", " ".join(failure.command.split()))  # without the program's folder
     if len(command) > _LONGEST_COMMAND:
         command = command[: _LONGEST_COMMAND - 3] + "..."
     return f"ran `{command}`, which exited with code {failure.exit_code}"

@@ -35,6 +35,13 @@ def test_a_server_in_a_session_of_its_own_is_probed_and_its_log_file_is_read(des
     assert desk.repro().verdict == "reproduced"
 
 
+def test_a_scripts_log_file_is_judged_but_not_its_earlier_lines_or_a_file_of_data(desk):
+    launch = "python main.py first >> run.log; python main.py data > data.json; python main.py shown > b.log; cat b.log"
+    desk.scenario("import sys\nprint(sys.argv[1])", launch=launch, files={"run.log": "earlier\n"}, bug={"log": "first"})
+    summary = desk.repro()
+    assert (summary.verdict, log_of(summary)) == ("reproduced", "shown\nfirst\n")
+
+
 def test_a_probe_fails_on_an_error_body_and_on_a_client_whose_crash_is_piped_away(desk):
     probes = [{"http": "/echo", "json": {"error": "no blocks"}}, {"run": "python -c 'import absent' | cat"}]
     desk.scenario(SERVER, ready=READY, probes=[*probes, {"run": "yes | head -1"}])
