@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import Iterable
 
 # Their exit codes say nothing of the software under test, and one that is left running is no unfinished work.
 _HOUSEKEEPING = """
@@ -20,7 +21,15 @@ HOUSEKEEPING = frozenset(_HOUSEKEEPING.split())
 _WRAPPERS = ("command", "env", "exec", "nice", "nohup", "numactl", "stdbuf", "sudo", "taskset", "time", "timeout")
 _SHELLS = ("bash", "sh", "dash", "zsh", "setsid")
 _WORD = r"""(?:"(?:\\.|[^"\\])*"?|'[^']*'?|\$\([^)]*\)?|[<>]&|&>|\\.|[^\s;&|(){}"'\\]|(?<=\$)\{[^}]*\})+|[;&|]"""
-_NOT_A_PROGRAM = r"-|\d+[\d.,smh-]*$|\d*&?[<>]|\w+(?:\[.*\])?\+?=|!$"
+_NOT_A_PROGRAM = r"-|\.?\d+[\d.,smh-]*$|\d*&?[<>]|\w+(?:\[.*\])?\+?=|!$"
+_MOST_WORDS = 12
+# A condition, a negation, or a substitution whose result is only printed.
+_BEFORE_A_CHECK = r"(?:^|[\s;({'\"])(?:(?:if|elif|until|while|!) [^;]*|echo [^;]*\$\([^;)]*)$"
+# A list of commands up to an `||`, or up to an `&&` that leaves a loop or a function.
+_CHECKED_LIST = (
+    r"""(?:"(?:\\.|[^"\\])*"|'[^']*'|\\.|(?:&&|\|(?!\|))\s*|[<>]&|&>|[^;&|\n"'\\#])*?"""
+    r"(?:\|\||&&\s*(?:\{[^}]*)?(?:break|continue|return|exit)\b)"
+)
 
 
 def programs(command: str) -> list[str]:
@@ -43,7 +52,7 @@ def programs(command: str) -> list[str]:
 
 
 def is_work(command: str) -> bool:
-    if command.startswith(("[[", "((", "for ", "case ", "select ")):
+    if command.startswith(("[[", "((", "for ", "case ", "select ", "ray stop")):
         return False
     return any(name not in HOUSEKEEPING for name in programs(command))
 
@@ -51,3 +60,24 @@ def is_work(command: str) -> bool:
 def starts_a_shell(command: str) -> bool:
     """Whether the command's own success may only mean that it put its work in the background."""
     return any(name in _SHELLS or name.endswith(".sh") for name in programs(command))
+
+
+def is_written_as_a_check(command: str, scripts: Iterable[str]) -> bool:
+    """Whether the first script that has the command acts on its failure: it is after `if` or before `||`, say.
+
+    bash gives back a command with its own spacing, so only the words before the first redirection are sought.
+    """
+    words = re.split(r"\s(?:\d*|&)[<>]", command)[0].split()[:_MOST_WORDS]
+    if not words:
+        return False
+    sought = re.compile(r"(?<![\w.-])" + r"(?:\s|\\\n)+".join(map(re.escape, words)) + r"(?![\w.])")
+    for script in scripts:
+        starts = [found.start() for found in sought.finditer(script)]
+        if starts:
+            return any(_is_checked_at(script, start) for start in starts)
+    return False
+
+
+def _is_checked_at(script: str, start: int) -> bool:
+    line_so_far = script[script.rfind("\n", 0, start) + 1 : start]
+    return bool(re.search(_BEFORE_A_CHECK, line_so_far) or re.match(_CHECKED_LIST, script[start:], re.DOTALL))

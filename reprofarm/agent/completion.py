@@ -52,6 +52,20 @@ def read_replies(body: str, is_stream: bool) -> list[dict[str, Any]]:
     return replies
 
 
+def broken_tool_call(reply: dict[str, Any]) -> str | None:
+    """Returns what is wrong with a reply that claims to have finished a tool call, or None."""
+    if reply["finish_reason"] != "tool_calls":
+        return None
+    if not reply["tool_arguments"]:
+        return "finished with a tool call that is not in its answer"
+    for arguments in filter(None, reply["tool_arguments"]):
+        try:
+            _DECODER.decode(arguments)
+        except (ValueError, RecursionError):
+            return f"answered with tool arguments that are not JSON: {arguments[:100]}"
+    return None
+
+
 def _stream_events(body: str) -> Iterator[Event]:
     """Yields the data of each server-sent event: its JSON value, or else its text."""
     for line in re.split(r"\r\n|\n|\r", body):
@@ -117,6 +131,8 @@ def _is_unfinished(events: list[dict[str, Any]]) -> bool:
     for opening, closings in _CLOSING_TYPES.items():
         if opening in types and not any(closing in types for closing in closings):
             return True
+    if events and events[-1].get("stop") is False:  # llama.cpp's /completion
+        return True
     meta = events[-1].get("meta_info") if events else None
     return isinstance(meta, dict) and meta.get("finish_reason", "") is None
 

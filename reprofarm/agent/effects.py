@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, Iterator, Mapping, NamedTuple, Sequence
 
 from .python_hook import UNSET
+from .surroundings import read_scripts
 from .tracing import Record, site_folders
 
 # Some packages install these by mistake, and a scenario may well have its own.
@@ -48,21 +49,41 @@ class Watch:
         imported = {record.fields[0] for record in trace if record.kind == "import"}
         return [name for name, modules in self._modules_of.items() if modules and imported.isdisjoint(modules)]
 
-    def _overridden(self, trace: Sequence[Record]) -> Iterator[str]:
-        program = _main_program(trace)
+    def overridden_for_the_failure(self, trace: Sequence[Record]) -> list[str]:
+        """Returns a phrase for each variable that the failing program lacked, though another may have had it.
+
+        That program is the last Python that failed, or else the last that a shell started.
+        """
+        starts = [record for record in trace if record.kind == "python"]
+        failed = {record.pid for record in trace if record.kind == "failed"}
+        candidates = [each for each in starts if each.pid in failed] or _started_by_a_shell(trace)
+        if not (candidates and self._given):
+            return []
+        program = candidates[-1]
+        at_the_end = next((each for each in trace if each.kind == "variables" and each.pid == program.pid), None)
+        scripts = list(read_scripts(self._workdir, (".py",)))
+        causes = []
         for place, (name, given) in enumerate(self._given.items()):
-            if program and len(program.fields) == 2 + len(self._given):
-                script = program.fields[1]
-                assigned = _assigned_in_script(script, name) if script.startswith(self._workdir) else None
-                culprit = "the launch" if assigned is None else os.path.relpath(script, self._workdir)
-                actual = program.fields[2 + place] if assigned is None else assigned
-            else:
-                culprit = "the launch"
-                # A launch that is a single command is not traced.
-                commands = [record.fields[-1] for record in trace if record.kind == "command"] or [self._launch]
-                actual = _assigned_in_shell(commands, name, UNSET if given is None else given)
-            if not _has_value(actual, given):
-                yield f"{culprit} unsets {name}" if actual == UNSET else f"{culprit} sets {name} to {actual[:80]!r}"
+            at_the_start = program.fields[2 + place]
+            if program.fields[0] == "shell" and not _has_value(at_the_start, given):
+                causes.append(_override("the launch", name, at_the_start))
+            # A library may change a variable once it has read it. A script that names one means to override it.
+            elif any(name in script for script in scripts):
+                later = at_the_end.fields[place] if at_the_end else _assigned_in_script(program.fields[1], name)
+                if not _has_value(later or at_the_start, given):
+                    causes.append(_override("a script", name, later or at_the_start))
+        return causes
+
+    def _overridden(self, trace: Sequence[Record]) -> Iterator[str]:
+        """Yields a phrase for each variable that no program got."""
+        starts = _started_by_a_shell(trace)
+        # A launch that is a single command is not traced.
+        commands = [record.fields[-1] for record in trace if record.kind == "command"] or [self._launch]
+        for place, (name, given) in enumerate(self._given.items()):
+            values = [start.fields[2 + place] for start in starts]
+            values = values or [_assigned_in_shell(commands, name, UNSET if given is None else given)]
+            if not any(_has_value(value, given) for value in values):
+                yield _override("the launch", name, values[-1])
 
     def _shadowed(self, trace: Sequence[Record]) -> list[str]:
         causes = {}
@@ -114,20 +135,19 @@ def _folder_that_has(module: str) -> str | None:
     return None
 
 
-def _main_program(trace: Sequence[Record]) -> Record | None:
-    """Returns the start of the Python that matters most: the last that failed, or else the last that a shell ran."""
-    starts = [record for record in trace if record.kind == "python" and record.fields[0] == "shell"]
-    failed = {record.pid for record in trace if record.kind == "uncaught"}
-    candidates = [record for record in starts if record.pid in failed] or starts
-    return candidates[-1] if candidates else None
+def _started_by_a_shell(trace: Sequence[Record]) -> list[Record]:
+    return [record for record in trace if record.kind == "python" and record.fields[0] == "shell"]
+
+
+def _override(culprit: str, name: str, value: str) -> str:
+    return f"{culprit} unsets {name}" if value == UNSET else f"{culprit} sets {name} to {value[:80]!r}"
 
 
 def _assigned_in_script(script: str, name: str) -> str | None:
-    """Returns the text that a script always puts into the variable: by an unindented `os.environ[NAME] = "text"`."""
+    """Returns the text of a script's `os.environ[NAME] = "text"`, for a Python that was stopped before its end."""
+    assignment = rf"""(?m)^[ \t]*os\.environ\[["']{name}["']\] *= *["']([^"'\n]*)["'] *(?:#.*)?$"""
     with suppress(OSError), open(script, errors="replace") as file:
-        before, *rest = re.split(
-            rf"""(?m)^os\.environ\[["']{name}["']\] *= *["']([^"'\n]*)["'] *(?:#.*)?$""", file.read()
-        )
+        before, *rest = re.split(assignment, file.read())
         if rest and name not in before:  # or else it may have read the value first
             return str(rest[-2])
     return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import socket
 import subprocess
 import threading
@@ -13,7 +14,7 @@ from typing import Any, Mapping
 from urllib.parse import urljoin
 
 from . import web
-from .completion import NoReply, check_answer, read_replies
+from .completion import NoReply, broken_tool_call, check_answer, read_replies
 from .hidden_failures import History
 from .processes import shell_status
 from .run import Run
@@ -23,6 +24,7 @@ KEPT_CHARACTERS = 16_384
 _KEPT_OUTPUT_BYTES = 4 * 2**20
 # Unbounded, a model that loops would read as a hang.
 _DEFAULT_MAX_TOKENS = 512
+_NAN_IN_A_LIST = r"[\[,] ?NaN ?[,\]]"  # as in a broken embedding
 
 
 def attempt(run: Run, probe: Mapping[str, Any]) -> dict[str, Any]:
@@ -47,7 +49,8 @@ def _http(run: Run, probe: Mapping[str, Any], seconds: float, exchange: dict[str
     text, is_stream = _ask(urljoin(run.job["ready"], probe["http"]), request, seconds, exchange)
     if "problem" in exchange:
         return []
-    check_answer(text, is_stream)
+    if check_answer(text, is_stream) and re.search(_NAN_IN_A_LIST, text):
+        exchange["problem"] = "answered with NaN among its numbers"
     with suppress(NoReply):  # most paths answer with something other than a completion
         replies = read_replies(text, is_stream)
         # Such a probe may ask for a single token, which can be a space.
@@ -75,6 +78,8 @@ def _chat(run: Run, probe: Mapping[str, Any], seconds: float, exchange: dict[str
         return []
     replies = [{**reply, "prompt": probe["chat"]} for reply in read_replies(text, is_stream)]
     exchange.update(reply=replies[0], other_replies=replies[1:])
+    if problem := next(filter(None, map(broken_tool_call, replies)), None):
+        exchange["problem"] = problem
     return ["\n".join([reply["text"], *reply["tool_arguments"]]) for reply in replies]
 
 
@@ -122,7 +127,7 @@ def _run(run: Run, probe: Mapping[str, Any], seconds: float, exchange: dict[str,
     if status:
         exchange["problem"] = f"exited with code {shell_status(status)}"
     elif hidden:
-        exchange["problem"] = f"ran a command that exited with code {hidden[0].get('exit_code', 1)}"
+        exchange["problem"] = f"ran a command that exited with code {hidden[0]['exit_code']}"
     return [text]
 
 

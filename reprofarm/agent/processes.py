@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import signal
 import subprocess
 import threading
@@ -11,6 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Iterable, Iterator, Mapping, NamedTuple
 
 AGENT_NAME = "reprofarm"
+_COMMAND_VARIABLE = "REPROFARM_COMMAND"
 _SET_CHILD_SUBREAPER = 36
 _STACK_SECONDS = 1.0
 _MOST_STACKS = 32
@@ -48,6 +50,10 @@ class Processes:
         _adopt_orphans()
 
     def start(self, command: str, output: int, extra_env: Mapping[str, str]) -> subprocess.Popen[bytes]:
+        if re.search(r"\b(?:pkill|pgrep|ps)\b", command):
+            # `pkill -f vllm` would find its own words on the shell's command line, and end the launch.
+            extra_env = {**extra_env, _COMMAND_VARIABLE: command}
+            command = f'eval "${_COMMAND_VARIABLE}";'
         env = {name.encode(): os.fsencode(value) for name, value in {**self._env, **extra_env}.items()}
         with self._starting, _first_to_be_killed():
             process = subprocess.Popen(

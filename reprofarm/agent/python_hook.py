@@ -1,7 +1,7 @@
 """Runs at the start of each of the scenario's Python processes, and adds to the trace what the log cannot show.
 
-`tracing.py` copies this file into the run and appends a call of `start`. It changes nothing that a program does,
-and at the start it imports only what Python has already loaded.
+`tracing.py` copies this file into the run and appends a call of `start`. It wraps `sys.exit`, and otherwise changes
+nothing that a program does. At the start it imports only what Python has already loaded.
 """
 
 from __future__ import annotations
@@ -13,11 +13,14 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
+    from types import FrameType
     from typing import Any, Sequence
 
 TRACE_VARIABLE = "REPROFARM_TRACE"
 UNSET = "\x1e"  # stands for the value of a variable that is not set
 _LONGEST_TRACEBACK = 16_000
+# Of the latest call of `sys.exit`: the outermost frame, its instruction, the exit code, and the error being handled.
+_exits: list[tuple[FrameType, int, int, str]] = []
 
 
 def start(
@@ -36,7 +39,9 @@ def start(
     _record(trace, "python", started_by, script, *(os.environ.get(name, UNSET) for name in variables))
     if started_by == "shell":
         _record_output_files(trace)
-    atexit.register(_record_end, trace)
+    atexit.register(_record_end, trace, variables)
+    if started_by == "shell" and not _is_in_the_background():
+        _watch_exits()
     if modules:
         sys.meta_path.insert(0, _ImportRecorder(trace, modules))
 
@@ -73,19 +78,61 @@ def _record_output_files(trace: str) -> None:
             _record(trace, "output", descriptor, os.readlink(link), str(os.path.getsize(link)))
 
 
-def _record_end(trace: str) -> None:
+def _is_in_the_background() -> bool:
+    """A shell has its jobs ignore SIGINT. A job that is told to stop may exit with any code."""
+    signals = __import__("_signal")
+    return bool(signals.getsignal(signals.SIGINT) == signals.SIG_IGN)
+
+
+def _watch_exits() -> None:
+    """Notes each call of `sys.exit`, since Python tells an `atexit` function nothing of its exit code."""
+    original = sys.exit
+
+    def exit(status: Any = None, /) -> None:
+        frame = sys._getframe()
+        while frame.f_back:
+            frame = frame.f_back
+        if _is_the_main_module(frame):
+            code = status % 256 if isinstance(status, int) else int(status is not None)
+            handled = sys.exc_info()[0] or SystemExit
+            _exits[:] = [(frame, frame.f_lasti, code, handled.__name__)]
+        original(status)
+
+    exit.__module__ = "sys"  # so that pickle finds it
+    exit.__qualname__ = "exit"
+    sys.exit = exit  # type: ignore[assignment]
+
+
+def _record_end(trace: str, variables: list[str]) -> None:
     """Python keeps an uncaught exception in `sys.last_value`, whichever `excepthook` printed it."""
+    if variables:
+        _record(trace, "variables", *(os.environ.get(name, UNSET) for name in variables))
     error = getattr(sys, "last_value", None)
     frames = getattr(sys, "last_traceback", None)
     # pytest and consoles keep handled errors there too, but those did not rise to the main module.
-    reached_the_top = frames is None or frames.tb_frame.f_globals.get("__name__") in ("__main__", "runpy")
-    if error is None or not reached_the_top:
-        _record(trace, "finished")
-        return
-    import traceback
+    if error is not None and (frames is None or _is_the_main_module(frames.tb_frame)):
+        import traceback
 
-    text = "".join(traceback.format_exception(type(error), error, frames))
-    _record(trace, "uncaught", type(error).__name__, text[-_LONGEST_TRACEBACK:])
+        text = "".join(traceback.format_exception(type(error), error, frames))
+        _record(trace, "failed", _program(), type(error).__name__, "1", text[-_LONGEST_TRACEBACK:])
+        return
+    for frame, instruction, code, error_name in _exits:
+        # A program that caught the exit has moved on since.
+        if code and frame.f_lasti == instruction:
+            _record(trace, "failed", _program(), error_name, str(code), "")
+            return
+    _record(trace, "finished")
+
+
+def _program() -> str:
+    """Returns the name of the script, or of the package that `-m` ran."""
+    path = sys.argv[0] if sys.argv else ""
+    return os.path.basename(os.path.dirname(path) if path.endswith("/__main__.py") else path)
+
+
+def _is_the_main_module(frame: FrameType) -> bool:
+    is_outermost = frame.f_code.co_name in ("<module>", "_run_module_as_main")
+    return is_outermost and frame.f_globals.get("__name__") in ("__main__", "runpy")
 
 
 class _ImportRecorder:

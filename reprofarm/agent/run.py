@@ -152,6 +152,7 @@ class Run:
         if self._watch:
             imports = [Record(0, "import", "", list(fields)) for fields in self.probe_imports.copy()]
             evidence["no_effect"] = self._watch.causes_of_no_effect(history.trace, imports)
+            evidence["overridden"] = self._watch.overridden_for_the_failure(history.trace)
             evidence["unimported"] = self._watch.unimported([*history.trace, *imports])
         return evidence
 

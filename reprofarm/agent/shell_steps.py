@@ -11,8 +11,7 @@ from typing import Iterator, NamedTuple, Sequence
 from .tracing import Record
 
 IN_A_SUBSHELL = "( a list of commands )"
-_SHELL_RECORDS = ("command", "error", "exit")
-_HEADS = ("for ", "case ", "select ")  # these have a record, but leave the exit codes as they were
+_HEADS = ("for ", "case ", "select ", "eval ")  # these have a record, but leave the exit codes as they were
 
 
 class Step(NamedTuple):
@@ -23,8 +22,10 @@ class Step(NamedTuple):
     ended: int
     status: int | None = None  # None if it is not known, or the command still runs
     job: str = ""  # its process id, if it was put in the background
-    is_checked: bool = False  # the shell acted on its failure, as with `if` and `||`
-    is_piped_to_head: bool = False
+    readers: tuple[str, ...] = ()  # the commands after it in its pipeline
+    following: str = ""  # the next command that its shell ran
+    callers: tuple[str, ...] = ()  # the calls of the functions and sourced files that it is in
+    script: str = ""  # the file that has it, if any
 
 
 class _Moment(NamedTuple):
@@ -36,35 +37,51 @@ class _Moment(NamedTuple):
     last_job: str
     last_argument: str  # `$_`, which only a plain command in the foreground changes
     command: str  # empty at the end
-    follows_error: bool = False  # the ERR trap ran, so the shell did not check the failure before it
+    callers: tuple[str, ...] = ()
+    is_head: bool = False  # it has no exit code of its own: it opens a loop, or enters or leaves a function
+    subshell: str = ""  # the last command of a subshell that ran since the moment before
+    script: str = ""
 
 
 def shell_steps(trace: Sequence[Record]) -> list[Step]:
-    """Returns the steps of all shells, in the order in which they began."""
-    by_shell: dict[str, list[Record]] = {}
+    """Returns the steps of all shells and subshells, in the order in which they began."""
+    by_process: dict[str, list[Record]] = {}
     for record in trace:
-        if record.kind in _SHELL_RECORDS:
-            by_shell.setdefault(record.pid, []).append(record)
-    steps = [step for records in by_shell.values() for step in _steps(_moments(records), len(trace))]
+        if record.kind in ("command", "return", "exit"):
+            by_process.setdefault(record.pid, []).append(record)
+    # Where each subshell in the foreground began, with its last command.
+    jobs = {record.fields[2] for records in by_process.values() for record in records}
+    subshells = {
+        records[0].position: records[-1].fields[-1]
+        for pid, records in by_process.items()
+        if pid != records[0].fields[3] and pid not in jobs
+    }
+    steps = [step for records in by_process.values() for step in _steps(_moments(records, subshells), len(trace))]
     return sorted(steps, key=lambda step: step.began)
 
 
-def _moments(records: Sequence[Record]) -> list[_Moment]:
-    moments = [_Moment(records[0].position - 1, 0, (), "", "\0", ":")]
-    follows_error = False
+def _moments(records: Sequence[Record], subshells: dict[int, str]) -> list[_Moment]:
+    moments: list[_Moment] = []
+    callers: list[str] = []
+    outermost = min(int(record.fields[4]) for record in records)
     for record, following in zip(records, [*records[1:], None]):
-        status, statuses, last_job, last_argument, command = record.fields
+        status, statuses, last_job, shell, depth, script, last_argument, command = record.fields
         if record.kind == "command" and following and following.kind != "command":
-            continue  # bash also announces the command of a trap
-        if record.kind == "error":
-            follows_error = True
-            if command != moments[-1].command:  # a subshell, which had no record, and replaced the earlier exit code
-                moments.append(_Moment(record.position, 0, (), last_job, last_argument, command))
-            continue
+            continue  # bash also announces the command of the trap
+        if not moments and record.pid == shell:
+            moments.append(_Moment(record.position - 1, 0, (), "", "\0", ":"))  # in case a job was started first
+        del callers[max(0, int(depth) - outermost) :]
+        # bash announces a function twice: where it is called, and as it is entered.
+        is_call = following is not None and int(following.fields[4]) > int(depth)
+        is_head = record.kind == "return" or is_call or callers[-1:] == [command] or command.startswith(_HEADS)
+        since = range(moments[-1].position + 1, record.position) if moments else ()
+        subshell = next((subshells[position] for position in since if position in subshells), "")
         codes = tuple(int(code) for code in re.findall(r"\d+", statuses))
-        text = command if record.kind == "command" else ""
-        moments.append(_Moment(record.position, int(status), codes, last_job, last_argument, text, follows_error))
-        follows_error = False
+        text = {"command": command, "return": "return", "exit": ""}[record.kind]
+        state = (record.position, int(status), codes, last_job, last_argument)
+        moments.append(_Moment(*state, text, tuple(callers), is_head, subshell, script))
+        if is_call:
+            callers.append(command)
     return moments
 
 
@@ -77,14 +94,15 @@ def _steps(moments: list[_Moment], trace_length: int) -> Iterator[Step]:
         after = moments[index]
         last = moments[index - 1]
         started_job = after.last_job != last.last_job and not re.search(r"[<>]\(", last.command)
-        if started_job and after.last_argument == last.last_argument:
+        if started_job and after.last_argument == last.last_argument and not last.is_head:
             yield Step(last.command, last.position, trace_length, job=after.last_job)
             index -= 1
             continue
         if started_job:
             yield Step(IN_A_SUBSHELL, after.position, trace_length, job=after.last_job)
         members = _members(moments, index)
-        yield from _foreground_steps(members, after, is_last=index == len(moments) - 1)
+        if not last.is_head:
+            yield from _foreground_steps(members, after)
         index -= len(members)
 
 
@@ -92,33 +110,33 @@ def _members(moments: list[_Moment], end: int) -> list[_Moment]:
     """Returns the commands of the pipeline that ended at `end`. The shell's state is the same before each of them."""
     last = moments[end - 1]
     members = [last]
-    if last.command.startswith(_HEADS):
-        return members
     for moment in reversed(moments[max(0, end - len(moments[end].statuses)) : end - 1]):
-        if (moment.statuses, moment.last_argument) != (last.statuses, last.last_argument):
+        if (
+            last.is_head
+            or moment.is_head
+            or (moment.statuses, moment.last_argument) != (last.statuses, last.last_argument)
+        ):
             break
         members.insert(0, moment)
     return members
 
 
-def _foreground_steps(members: list[_Moment], after: _Moment, is_last: bool) -> Iterator[Step]:
+def _foreground_steps(members: list[_Moment], after: _Moment) -> Iterator[Step]:
     commands = [member.command for member in members]
     began = members[0].position
-    if len(after.statuses) > len(commands) and commands[-1].startswith("tee"):
-        commands.insert(0, IN_A_SUBSHELL)
-    if len(after.statuses) != len(commands) or commands[0].startswith(_HEADS):
+    subshell = after.subshell or members[0].subshell
+    if len(after.statuses) == len(commands) + 1 and subshell and commands[-1].startswith(("tee", "cat", "tail")):
+        commands.insert(0, subshell)  # as in `(cd models && ./run) | tee log`
+    # A subshell after the command has replaced its exit code. One in its own arguments has not.
+    was_replaced = bool(after.subshell) and len(commands) == 1 and not re.search(r"\$\(|`|[<>]\(", commands[0])
+    if was_replaced or len(after.statuses) != len(commands):
         yield from (Step(command, began, after.position) for command in commands)
         return
-    if is_last and not after.command and after.status:
-        return  # the shell passed this failure on as its own exit code
-    is_checked = _is_checked(after)
+    if not after.command and after.status:
+        yield from (Step(command, began, after.position) for command in commands)  # the shell passed the failure on
+        return
     for place, (command, status) in enumerate(zip(commands, after.statuses)):
-        to_head = any(later.startswith(("head", "grep -q", "grep -m")) for later in commands[place + 1 :])
-        yield Step(command, began, after.position, status, "", is_checked, to_head)
-
-
-def _is_checked(after: _Moment) -> bool:
-    """Whether the shell acted on the failure before this moment: in a condition, with `&&` or `||`, or by `$?`."""
-    has_failed = bool(after.status or after.statuses[-1])
-    reads_status = "$?" in after.command or "PIPESTATUS" in after.command
-    return (has_failed and not after.follows_error) or (reads_status and not after.command.startswith("echo"))
+        readers = tuple(commands[place + 1 :])
+        yield Step(
+            command, began, after.position, status, "", readers, after.command, members[0].callers, members[0].script
+        )

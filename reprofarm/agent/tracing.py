@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import itertools
 import os
-import re
 import sys
 from contextlib import suppress
 from typing import NamedTuple, Sequence
@@ -17,30 +16,34 @@ from .python_hook import TRACE_VARIABLE
 
 _LONGEST_TRACE = 32 * 2**20
 _MODULE = "_reprofarm_hook"
-# Each kind of record, with its process id and its fields. A comma stands for the separator, and `T` for any text.
-_WHOLE_RECORD = (
-    (
-        r"(?:command|error|exit),\d+,\d+,T,T,T,T"  # $?, PIPESTATUS, $!, $_, the command
-        r"|job,\d+,\d+"  # the exit code
-        r"|python,\d+,\w+,T(?:,T)*"  # what started it, its script, the watched variables
-        r"|output,\d+,\d,T,\d+"  # the descriptor, its file, that file's size
-        r"|import,\d+,T,T"  # the module, its file
-        r"|uncaught,\d+,T,T"  # the error's class, its traceback
-        r"|finished,\d+"
-    )
-    .replace(",", "\x1f")
-    .replace("T", "[^\x1f]*")
-)
+# The fields of each kind of record, after its process id: `n` for a number and `t` for text.
+_FIELDS = {
+    "command": "nttnnttt",  # $?, PIPESTATUS, $!, $$, the depth of calls, the script, $_, the command
+    "return": "nttnnttt",  # from a function or a sourced file
+    "exit": "nttnnttt",
+    "job": "n",  # the exit code
+    "python": "tt",  # what started it, its script, and then the watched variables
+    "output": "ntn",  # the descriptor, its file, that file's size
+    "import": "tt",  # the module, its file
+    "variables": "t",  # their values at the end
+    "failed": "ttnt",  # the program, the error's class, the exit code, the traceback
+    "finished": "",
+}
 
 # bash reads this through BASH_ENV. The traps only write records, and keep `$?` and `$_` as they were.
 # A single command needs none, as its exit code is the shell's. The system's own scripts are left alone.
 _SHELL_HOOK = r"""
 __reprofarm_record() {
+    case ${FUNCNAME[1]-} in __reprofarm*) return 0 ;; esac
     (( ++__reprofarm_count < 20000 )) || return 0
-    local text="${4:0:100}"$'\037'"${BASH_COMMAND:0:500}"
-    printf '%s\037%s\037%s\037%s\037%s\037%s\0' "$1" $$ "$2" "$3" "${!-}" "${text//$'\n'/ }" >>"$__reprofarm_trace" || :
+    local IFS=$'\037'
+    local fields=("$1" $BASHPID "$2" "$3" "${!-}" $$ ${#BASH_SOURCE[@]} "${BASH_SOURCE[1]-}")
+    fields+=("${4:0:100}" "${BASH_COMMAND:0:500}")
+    printf '%s\0' "${fields[*]//$'\n'/ }" >>"$__reprofarm_trace" || :
+    case $BASH_COMMAND in trap*RETURN) set +o functrace ;; esac  # or the script's own trap would run for this function
+    [ $BASHPID = $$ ] || return 0
     [ "${!-}" = "${__reprofarm_jobs##* }" ] || __reprofarm_jobs="$__reprofarm_jobs $!"
-    case $1:$BASH_COMMAND in command:wait) __reprofarm_reap $(jobs -p) ;; exit:*) __reprofarm_reap ;; esac
+    case $1:$BASH_COMMAND in command:wait) __reprofarm_reap $(jobs -p) ;; exit:* | *kill*) __reprofarm_reap ;; esac
 }
 # Records the exit codes of the given jobs and of those that have ended, which a bare `wait` would throw away.
 __reprofarm_reap() {
@@ -55,8 +58,12 @@ __reprofarm_trace=${REPROFARM_TRACE:-/dev/null} __reprofarm_jobs= __reprofarm_co
 case ${BASH_EXECUTION_STRING+-c}:$0:${BASH_EXECUTION_STRING-} in
     :/usr/* | :/opt/* | :/bin/* | :/sbin/*) ;;
     :* | *[\|\;\&]* | *$'\n'?*)
-        trap '{ __reprofarm_record error $? "${PIPESTATUS[*]}" "$_"; } 2>/dev/null' ERR
-        trap '{ __reprofarm_record exit $? "${PIPESTATUS[*]}" "$_"; } 2>/dev/null' EXIT
+        # With this trap, `bash -c` no longer hands its process over to its last command, which `kill $!` may rely on.
+        case $PPID:${BASH_EXECUTION_STRING-|} in $__reprofarm_agent:* | *\|*)
+            trap '{ __reprofarm_record exit $? "${PIPESTATUS[*]}" "$_"; } 2>/dev/null' EXIT
+        esac
+        set -o functrace
+        trap '{ __reprofarm_record return $? "${PIPESTATUS[*]}" "$_"; } 2>/dev/null' RETURN
         trap '{ __reprofarm_record command $? "${PIPESTATUS[*]}" "$_"; } 2>/dev/null' DEBUG ;;
 esac
 """
@@ -82,19 +89,19 @@ class Tracing:
         """Writes both hooks. With `may_write`, the Python hook may go into this Python's site-packages."""
         shell_hook = f"{self._folder}/bash-env"
         own_bash_env = self.env.get("BASH_ENV")
-        _write(shell_hook, _sourcing(own_bash_env) + _SHELL_HOOK)
+        _write(shell_hook, f"{_sourcing(own_bash_env)}__reprofarm_agent={os.getpid()}{_SHELL_HOOK}")
         self.env["BASH_ENV"] = shell_hook
         arguments = (f"{self._folder}/trace-0", shell_hook, own_bash_env, list(variables), list(modules))
-        source = f"{hook_source}\nstart{arguments!a}\n"
-        if not (may_write and _install_in_site_packages(source)):
-            self._install_on_the_path(source)
-
-    def _install_on_the_path(self, source: str) -> None:
-        """The second choice, since a launch that sets PYTHONPATH loses it."""
-        folder = f"{self._folder}/python"
-        os.makedirs(folder, exist_ok=True)
-        _write(f"{folder}/sitecustomize.py", f"{source}hand_over_to_sitecustomize()\n")
-        self.env["PYTHONPATH"] = os.pathsep.join(filter(None, (folder, self.env.get("PYTHONPATH"))))
+        start = f"start{arguments!a}\n"
+        is_installed = may_write and _install_in_site_packages(f"{hook_source}\n{start}")
+        # The second choice, since a launch that sets PYTHONPATH loses it. But it also reaches another environment's
+        # Python, which may have its own copy of a changed package.
+        if modules or not is_installed:
+            folder = f"{self._folder}/python"
+            os.makedirs(folder, exist_ok=True)
+            once = f"if {_MODULE!r} not in sys.modules:\n    {start}"
+            _write(f"{folder}/sitecustomize.py", f"{hook_source}\n{once}hand_over_to_sitecustomize()\n")
+            self.env["PYTHONPATH"] = os.pathsep.join(filter(None, (folder, self.env.get("PYTHONPATH"))))
 
     def new_trace(self) -> dict[str, str]:
         """Returns the variable that names a new trace. The first is the launch's."""
@@ -106,10 +113,17 @@ def read_trace(variables: dict[str, str]) -> list[Record]:
     records: list[Record] = []
     with suppress(OSError), open(variables[TRACE_VARIABLE], "rb") as file:
         for text in file.read(_LONGEST_TRACE).decode(errors="replace").split("\0")[:-1]:
-            if re.fullmatch(_WHOLE_RECORD, text):
-                kind, pid, *fields = text.split("\x1f")
-                records.append(Record(len(records), kind, pid, fields))
+            kind, *fields = text.split("\x1f")
+            if kind in _FIELDS and _is_whole(
+                fields, "n" + _FIELDS[kind], has_variables=kind in ("python", "variables")
+            ):
+                records.append(Record(len(records), kind, fields[0], fields[1:]))
     return records
+
+
+def _is_whole(fields: list[str], types: str, *, has_variables: bool) -> bool:
+    has_all = len(fields) >= len(types) if has_variables else len(fields) == len(types)
+    return has_all and all(field.isdecimal() for field, type in zip(fields, types) if type == "n")
 
 
 def site_folders() -> list[str]:

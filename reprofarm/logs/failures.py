@@ -15,6 +15,8 @@ from .tracebacks import TracebackReader
 
 PYTHON_HINTS = (*SUFFIXES, "Traceback", "File ", "Warning: ", "raise ", "assert ", "warn(", "___ ", "what():")
 _LONGEST_MESSAGE = 8000
+# `set -x` shows the text that a script searches its own log for.
+_ECHOED_SEARCH = re.compile(r"^\++ (?:[ef]?grep|rg|awk|sed) .*", re.MULTILINE)
 _KEY = re.compile(r"(?:\[address=[^\]]*\] )?'[^'\n]*'(?=\s)")
 
 
@@ -64,7 +66,10 @@ def scan(text: str) -> Scan:
     findings, quoted = _read(text)
     settle_roles(findings)
     fingerprints: dict[tuple[str, str, tuple[str, ...]], str] = {}
-    return Scan([_finish(finding, fingerprints) for finding in findings], _without(text, quoted))
+    output = _without(text, quoted)
+    if "+ " in output:
+        output = _ECHOED_SEARCH.sub("", output)
+    return Scan([_finish(finding, fingerprints) for finding in findings], output)
 
 
 def _read(text: str) -> tuple[list[Finding], list[tuple[int, int]]]:

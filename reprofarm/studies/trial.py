@@ -160,6 +160,8 @@ class Trial:
         evidence = evidence if has_fault else replace(evidence, kernel_lines=())
         flood = f"The log was too long to keep whole: {evidence.dropped_bytes} bytes of its middle were not judged."
         no_effect = (*unmet_pins(self.change, self.environment), *evidence.no_effect) if self.change else ()
+        if judgement.verdict == "reproduced":
+            no_effect = tuple(dict.fromkeys((*no_effect, *evidence.overridden)))
         warnings = [*self.environment.notes, *evidence.notes, *judgement.notes]
         if no_effect:
             warnings.append(no_effect_sentence(no_effect))

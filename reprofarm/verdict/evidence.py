@@ -48,7 +48,7 @@ class Server(Value, frozen=True):
 class HiddenFailure(Value, frozen=True, omit_defaults=True):
     """A command or a Python process that failed without making the launch fail."""
 
-    command: str = ""  # empty if no traced shell saw its exit code
+    command: str = ""  # empty for a subprocess
     exit_code: int | None = None
     traceback: str = ""  # of its uncaught Python error
     may_be_handled: bool = False  # whatever started it looked at the failure, or may have
@@ -70,6 +70,7 @@ class Evidence(Value, frozen=True):
     unfinished_jobs: tuple[str, ...] = ()  # work in the background whose exit code was not seen
     ran_work: bool | None = None  # whether it ran any program but the shell's utilities
     no_effect: tuple[str, ...] = ()  # why parts of the change did not reach the program
+    overridden: tuple[str, ...] = ()  # the change's variables that the program that failed did not have
     unimported: tuple[str, ...] = ()  # packages that the change pins, and that nothing imported
     problem: str | None = None  # why the preflight failed, or the agent gave up
     counted_by: str | None = None  # the vendor's tool that counted the devices

@@ -36,6 +36,8 @@ def _judge(seen: Observation) -> Judgement:
     if trouble := diagnose(seen):
         unmet = " and ".join(f"`{name}`" for name, holds in held.items() if not holds)
         reason = f"It {trouble.account}, but that is not the expected bug: {unmet} did not hold."
+        if trouble.failure.type in ("Unhealthy", "NoReplies"):
+            reason = f"It {trouble.account}. So it was not seen to be healthy, and the bug's {unmet} did not hold."
         return Judgement("different", reason, trouble.failure, trouble.line, _notes_on_the_background(seen))
     notes = (*_notes_on_survived_errors(seen), *_notes_on_the_background(seen))
     return Judgement("clean", f"The bug did not appear, and {_health(seen)}.", notes=notes)
@@ -65,7 +67,7 @@ def _notes_on_survived_errors(seen: Observation) -> tuple[str, ...]:
     cause = seen.root_cause
     if cause and cause.role == "cause" and not seen.setup.ready and not seen.shows_healthy_sign:
         advice = "`expect.healthy` would show that it recovered"
-        return (f"It logged {cause.type} at line {cause.line}, and did not fail of it. {advice}.",)
+        return (f"It logged {cause.type} at line {cause.line}, but seems to have carried on. {advice}.",)
     return ()
 
 

@@ -14,7 +14,10 @@ _TEMPORARY_NAME = re.compile(r"\btmp\w{6,}")
 _TRACEBACK = re.compile(r"Traceback \(most recent call last\)|Exception in thread |^Process \S+:$", re.MULTILINE)
 # A fix may well remove such a line, so it marks no progress.
 _COMPLAINT = re.compile(r"(?i)warn|error|fail|exception|fatal|deprecat|cannot|can't|unable|retry|警告|错误|失败")
-_GIVING_UP = re.compile(r"(?i)\bskip|nothing to do|dry.run|\bexiting\b|\busage:|\bno (?:gpu|device|card)|跳过|退出")
+_GIVING_UP = re.compile(
+    r"(?i)\bskip|nothing to do|dry.run|\bexiting\b|\bno (?:gpu|device|card)"
+    r"|not supported|unsupported|not available|跳过|退出|不支持"
+)
 _LONGEST_LINE = 200
 
 
@@ -47,7 +50,9 @@ def line_never_reached(failed: Sequence[Progress], clean: Progress) -> str | Non
         return None
     # A fix may reword what it logs or take another path, and then it has as much of its own to say.
     own = clean.counts - failed[0].counts
-    has_taken_another_path = own.total() >= (common - clean.counts).total() and not any(map(_GIVING_UP.search, own))
+    has_given_up = any(shape in own and _GIVING_UP.search(shape) for shape in list(clean.latest)[-1:])
+    has_given_up |= any(shape.lower().startswith("usage:") for shape in own)
+    has_taken_another_path = own.total() >= (common - clean.counts).total() and not has_given_up
     return None if has_taken_another_path else failed[0].latest[last]
 
 

@@ -78,7 +78,7 @@ def _unwell_afterwards(seen: Observation) -> Trouble | None:
     # Helpers such as compilers come and go, so a lost process counts only beside an error.
     if server.crashed_workers or _WORKER_DIED.search(seen.output_after_ready) or (server.lost_workers and cause):
         return _explained(seen, "lost a worker while it was probed")
-    if cause and cause.role == "cause" and not (cause.is_warning and seen.shows_healthy_sign):
+    if cause and cause.role == "cause" and not cause.is_warning:
         return from_log("logged an uncaught error while it was probed", cause)
     return None
 

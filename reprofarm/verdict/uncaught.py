@@ -12,6 +12,7 @@ _THREAD_START = "threading.py:_bootstrap_inner"
 _WORKER_START = "process.py:_bootstrap"
 _FORGOTTEN_TASK = re.compile(r"Task exception was never retrieved")
 _STOP_ERRORS = ("KeyboardInterrupt", "BrokenPipeError")
+_BEFORE_THE_PROGRAM = re.compile(r"^(?:\w+=[^\s(]* )*(?:/\S+/)?")  # variables, and the program's folder
 _LONGEST_COMMAND = 60
 
 
@@ -68,8 +69,8 @@ def _counterpart(error: logged.Failure, failures: Sequence[logged.Failure]) -> l
 
 def _account(failure: HiddenFailure) -> str:
     if not failure.command:
-        return "ran a Python process that ended with an uncaught error"
-    command = re.sub(r"^/\S+/", "", " ".join(failure.command.split()))  # without the program's folder
+        return "started a Python subprocess that ended with an uncaught error"
+    command = _BEFORE_THE_PROGRAM.sub("", " ".join(failure.command.split()))
     if len(command) > _LONGEST_COMMAND:
         command = command[: _LONGEST_COMMAND - 3] + "..."
     return f"ran `{command}`, which exited with code {failure.exit_code}"

@@ -5,7 +5,7 @@ import json
 import msgspec
 import pytest
 
-from reprofarm.agent.completion import NoReply, check_answer, read_replies
+from reprofarm.agent.completion import NoReply, broken_tool_call, check_answer, read_replies
 from reprofarm.verdict.replies.degeneration import find_degeneration
 from reprofarm.verdict.replies.reply import Reply
 
@@ -44,6 +44,7 @@ def call(arguments):
         (stream(delta("A")) + "event: error\r\ndata: overloaded\r\n\r\n", True, "overloaded"),
         (stream(delta("It printed [DONE]")), True, "broke off"),
         (stream(delta("A", "stop"), delta("B", index=1)), True, "broke off"),
+        (stream({"content": "Hi", "stop": False}), True, "broke off"),
         (stream({"step": 1}) + 'data: {"ste', True, "broke off"),
         (stream({"type": "message_start"}, {"type": "content_block_delta"}), True, "broke off"),
     ],
@@ -93,3 +94,12 @@ def test_reasoning_and_tool_arguments_are_judged_too(body, found):
     (reply,) = read_replies(body, False)
     degeneration = find_degeneration(msgspec.convert(reply, Reply))
     assert (degeneration and (degeneration.kind, degeneration.part)) == found
+
+
+@pytest.mark.parametrize(
+    ("calls", "is_broken"),
+    [([], True), (call('{"city": "Par'), True), (call('{"city": "Paris"}'), False), (call(""), False)],
+)
+def test_a_finished_tool_call_must_be_whole(calls, is_broken):
+    (reply,) = read_replies(whole("tool_calls", tool_calls=calls), False)
+    assert bool(broken_tool_call(reply)) == is_broken

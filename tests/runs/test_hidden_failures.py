@@ -20,6 +20,8 @@ FILES = {
     "broken.py": "import absent",
     "bug.py": "int('x')",
     "gives_up.py": "raise SystemExit(3)",
+    "refuses.py": "import sys\nsys.exit('unknown flag')",
+    "retries.py": "import sys\ntry: sys.exit(2)\nexcept SystemExit: pass\nprint('served')",
     "talks.py": "for number in range(10**6): print(number)",
     "handles.py": "import traceback\ntry: {}[0]\nexcept KeyError: traceback.print_exc()",
     "thread.py": "import threading\nthreading.Thread(target=lambda: {}[0]).start()\nprint('served')",
@@ -76,7 +78,15 @@ def launched(tmp_path, monkeypatch):
         ("(cd . && python gives_up.py) 2>&1 | tee log", "Exit"),
         ("for _ in 1 2; do python gives_up.py; done; echo $?", "Exit"),
         ("python gives_up.py & wait", "Exit"),
-        ("sh -c 'exit 3' | tee log", "Exit"),
+        ("sh -c 'exit 3' | tee log; python work.py", "Exit"),
+        ("main() { python gives_up.py 2>&1 | tee log; }; main", "Exit"),
+        ("{ python gives_up.py; echo next; } 2>&1 | tee log", "Exit"),
+        ("sh -c 'python refuses.py | tee log'", "Exit"),
+        ("python refuses.py | head -100", "Exit"),
+        ("cd absent && python work.py; echo over", "Exit"),
+        ("python broken.py && echo served; python work.py", "ModuleNotFoundError"),
+        ("trap 'echo failed' ERR; python broken.py; python work.py", "ModuleNotFoundError"),
+        ("python gives_up.py & wait; pkill -x absent; echo over", "Exit"),
     ],
 )
 def test_a_failure_whose_exit_code_was_hidden_is_not_clean(launched, command, failure):
@@ -103,6 +113,14 @@ def test_a_failure_whose_exit_code_was_hidden_is_not_clean(launched, command, fa
         "python work.py; absent-cleanup || true",
         "python -c 'import time; time.sleep(60)' & python work.py; kill $!; wait",
         "python work.py & python work.py & wait",
+        "python -m pip show absent; python work.py",
+        "has_it() { python broken.py; }; has_it || python work.py",
+        "sh -c 'python broken.py && exit; python work.py'",
+        "echo \"flash_attn: $(python -c 'import absent' 2>/dev/null)\"; python work.py",
+        "python work.py; python -c 'import absent' 2>/dev/null || echo no plot",
+        "python work.py; (grep -q x work.py); echo over",
+        "timeout .1 python -c 'import time; time.sleep(60)' & python work.py; wait",
+        "sh -c 'python retries.py | cat'",
     ],
 )
 def test_a_healthy_launch_stays_clean(launched, command):
@@ -133,6 +151,7 @@ def test_the_hooks_change_nothing_that_a_script_sees(launched, tmp_path):
         (exit 4) | true; echo "${PIPESTATUS[*]}"
         (exit 5) || echo $?
         python -c 'import os; print(os.environ["BASH_ENV"])'
+        tidy() { trap 'echo tidied' RETURN; echo working; }; tidy
         set -x; true"""
     _, log = launched(command, BASH_ENV="own-env", PYTHONPATH="lib")
-    assert log.splitlines() == ["a read", "4,0", "5", "own sitecustomize", "own-env", "+ true"]
+    assert log.splitlines() == ["a read", "4,0", "5", "own sitecustomize", "own-env", "working", "tidied", "+ true"]
