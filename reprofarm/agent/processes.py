@@ -52,7 +52,8 @@ class Processes:
     def start(self, command: str, output: int, extra_env: Mapping[str, str]) -> subprocess.Popen[bytes]:
         if re.search(r"\b(?:pkill|pgrep|ps)\b", command):
             # `pkill -f vllm` would find its own words on the shell's command line, and end the launch.
-            extra_env = {**extra_env, _COMMAND_VARIABLE: command}
+            # The `exit` gives the trace the last command's outcome, before `eval` replaces it with its own.
+            extra_env = {**extra_env, _COMMAND_VARIABLE: f"{command}\nexit"}
             command = f'eval "${_COMMAND_VARIABLE}";'
         env = {name.encode(): os.fsencode(value) for name, value in {**self._env, **extra_env}.items()}
         with self._starting, _first_to_be_killed():

@@ -97,7 +97,9 @@ class Run:
         if history.has_finished_work and (self.log.health_seen or not history.background_work):
             return False
         statuses = self.processes.statuses()
-        helpers = with_descendants(history.helpers, statuses)
+        # What is older than the first job was left behind by earlier work.
+        first_job = min((int(step.job) for step in history.background_work), default=0)
+        helpers = with_descendants([*history.helpers, *(pid for pid in statuses if pid < first_job)], statuses)
         running = [status for pid, status in statuses.items() if pid not in helpers and status.state != "Z"]
         return any(status.name not in HOUSEKEEPING for status in running)
 

@@ -23,7 +23,8 @@ def test_work_in_the_background_is_waited_for_with_its_exit_code(desk):
 
 def test_a_helper_that_is_left_running_is_not_waited_for(desk):
     script = "import subprocess\nsubprocess.Popen(['python', '-m', 'http.server', '81'], start_new_session=True)"
-    desk.scenario(script, launch="python -m http.server 80 & python main.py; pkill -f 'server 82'; tail -f /dev/null &")
+    launch = "python -m http.server 80 & python main.py; pkill -f 'server 82'; python -V & tail -f /dev/null &"
+    desk.scenario(script, launch=launch, timeout=60)
     result = desk.result(desk.repro())
     assert (result.verdict, result.evidence.ended_by) == ("clean", "exit")
 
