@@ -45,7 +45,7 @@ class History:
         # A single command is not traced, and is then the only step.
         self._steps = shell_steps(trace) if self._is_traced else [Step(command, -1, len(trace))]
         self._work = [step for step in self._steps if is_work(step.command)]
-        self._foreground = [step for step in self._work if not step.job]
+        self._foreground = [step for step in self._work if not (step.job or step.is_in_a_job)]
         self._starts = [record for record in trace if record.kind == "python"]
         self._endings = [
             Ending(

@@ -26,6 +26,7 @@ class Step(NamedTuple):
     following: str = ""  # the next command that its shell ran
     callers: tuple[str, ...] = ()  # the calls of the functions and sourced files that it is in
     script: str = ""  # the file that has it, if any
+    is_in_a_job: bool = False  # its whole shell runs in the background
 
 
 class _Moment(NamedTuple):
@@ -49,14 +50,17 @@ def shell_steps(trace: Sequence[Record]) -> list[Step]:
     for record in trace:
         if record.kind in ("command", "return", "exit"):
             by_process.setdefault(record.pid, []).append(record)
-    # Where each subshell in the foreground began, with its last command.
     jobs = {record.fields[2] for records in by_process.values() for record in records}
-    subshells = {
-        records[0].position: records[-1].fields[-1]
-        for pid, records in by_process.items()
-        if pid != records[0].fields[3] and pid not in jobs
-    }
-    steps = [step for records in by_process.values() for step in _steps(_moments(records, subshells), len(trace))]
+    # For each shell, where its subshells in the foreground began, with their last commands.
+    subshells: dict[str, dict[int, str]] = {}
+    for pid, records in by_process.items():
+        shell, _, level = records[0].fields[3].partition(":")
+        if pid not in jobs and level.isdecimal():
+            subshells.setdefault(f"{shell}:{int(level) - 1}", {})[records[0].position] = records[-1].fields[-1]
+    steps = []
+    for pid, records in by_process.items():
+        moments = _moments(records, subshells.get(records[0].fields[3], {}))
+        steps += [step._replace(is_in_a_job=pid in jobs) for step in _steps(moments, len(trace))]
     return sorted(steps, key=lambda step: step.began)
 
 
@@ -68,8 +72,9 @@ def _moments(records: Sequence[Record], subshells: dict[int, str]) -> list[_Mome
         status, statuses, last_job, shell, depth, script, last_argument, command = record.fields
         if record.kind == "command" and following and following.kind != "command":
             continue  # bash also announces the command of the trap
-        if not moments and record.pid == shell:
-            moments.append(_Moment(record.position - 1, 0, (), "", "\0", ":"))  # in case a job was started first
+        if not moments and shell.startswith(f"{record.pid}:"):
+            began = min([record.position, *subshells]) - 1
+            moments.append(_Moment(began, 0, (), "", "\0", ":"))  # in case a job was started first
         del callers[max(0, int(depth) - outermost) :]
         # bash announces a function twice: where it is called, and as it is entered.
         is_call = following is not None and int(following.fields[4]) > int(depth)

@@ -18,9 +18,9 @@ _LONGEST_TRACE = 32 * 2**20
 _MODULE = "_reprofarm_hook"
 # The fields of each kind of record, after its process id: `n` for a number and `t` for text.
 _FIELDS = {
-    "command": "nttnnttt",  # $?, PIPESTATUS, $!, $$, the depth of calls, the script, $_, the command
-    "return": "nttnnttt",  # from a function or a sourced file
-    "exit": "nttnnttt",
+    "command": "ntttnttt",  # $?, PIPESTATUS, $!, the shell and its level, the depth of calls, the script, $_, the text
+    "return": "ntttnttt",  # from a function or a sourced file
+    "exit": "ntttnttt",
     "job": "n",  # the exit code
     "python": "tt",  # what started it, its script, and then the watched variables
     "output": "ntn",  # the descriptor, its file, that file's size
@@ -37,7 +37,7 @@ __reprofarm_record() {
     case ${FUNCNAME[1]-} in __reprofarm*) return 0 ;; esac
     (( ++__reprofarm_count < 20000 )) || return 0
     local IFS=$'\037'
-    local fields=("$1" $BASHPID "$2" "$3" "${!-}" $$ ${#BASH_SOURCE[@]} "${BASH_SOURCE[1]-}")
+    local fields=("$1" $BASHPID "$2" "$3" "${!-}" $$:$BASH_SUBSHELL ${#BASH_SOURCE[@]} "${BASH_SOURCE[1]-}")
     fields+=("${4:0:100}" "${BASH_COMMAND:0:500}")
     printf '%s\0' "${fields[*]//$'\n'/ }" >>"$__reprofarm_trace" || :
     case $BASH_COMMAND in trap*RETURN) set +o functrace ;; esac  # or the script's own trap would run for this function

@@ -17,7 +17,8 @@ LATE = "import sys, time\ntime.sleep(1.2)\n"  # later than the agent waits for s
 
 
 def test_work_in_the_background_is_waited_for_with_its_exit_code(desk):
-    desk.scenario(LATE + "sys.exit(7)", launch="python -V\ncd . && nohup python main.py >out 2>&1 &", bug={"exit": 7})
+    launch = "python -V\n(python -V; nohup python main.py >out 2>&1) &\nsleep 0.1"
+    desk.scenario(LATE + "sys.exit(7)", launch=launch, bug={"exit": 7})
     assert desk.repro().verdict == "reproduced"
 
 
