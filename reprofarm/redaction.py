@@ -51,7 +51,8 @@ class Redactor:
             return [self.data(each, name, is_code=is_code) for each in value]
         if not isinstance(value, str):
             return value
-        if name in _IDENTIFYING_FIELDS and not is_code and self._is_identifier(value):
+        is_a_cells_key = name == "key" and value.count("/") >= 3
+        if (name in _IDENTIFYING_FIELDS or is_a_cells_key) and not is_code and self._is_identifier(value):
             return value
         if fits_name(name, value) and not (is_code and _is_short_word(value)):
             scheme = re.match(r"(?:Bearer|Basic) ", value)

@@ -37,6 +37,7 @@ FORMS_OF_ANY_SECRET = [
     *("Authorization: Bearer @@", '-H "authorization: basic @@"', '{"Authorization": "@@"}', "-H 'X-API-Key: @@'"),
     *("(b'authorization', b'Bearer @@')", "Cookie: a=b; session=@@", "curl -u me:@@ x", "curl x \\\n --user 'me:@@'"),
     *("https://me:@@@example.org/x", "https://me:a@b@@@example.org/x", "redis://:@@@example.org"),
+    *("swanlab login -k @@", "client.login('admin', '@@')"),
     *("docker login -u me -p @@", "echo @@ | docker login -u me --password-stdin", "sshpass -p '@@' ssh"),
     *("密码：@@，用户名：me", "API密钥＝“@@”", "api_key：@@", "**Password:** @@", "machine x login me password @@"),
 ]

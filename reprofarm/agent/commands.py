@@ -19,6 +19,7 @@ _HOUSEKEEPING = """
 HOUSEKEEPING = frozenset(_HOUSEKEEPING.split())
 # These run the command that follows them.
 _WRAPPERS = ("command", "env", "exec", "nice", "nohup", "numactl", "stdbuf", "sudo", "taskset", "time", "timeout")
+_KEYWORDS = ("if", "then", "elif", "else", "fi", "while", "until", "do", "done", "esac")
 _SHELLS = ("bash", "sh", "dash", "zsh", "setsid")
 _WORD = r"""(?:"(?:\\.|[^"\\])*"?|'[^']*'?|\$\([^)]*\)?|[<>]&|&>|\\.|[^\s;&|(){}"'\\]|(?<=\$)\{[^}]*\})+|[;&|]"""
 _NOT_A_PROGRAM = r"-|\.?\d+[\d.,smh-]*$|\d*&?[<>]|\w+(?:\[.*\])?\+?=|!$"
@@ -43,7 +44,9 @@ def programs(command: str) -> list[str]:
             awaits_program = True
         elif previous == "-m" and word == "pip" and names:
             names[-1] = word
-        elif awaits_program and not (name in _WRAPPERS or re.match(_NOT_A_PROGRAM, word) or previous in (">", "-u")):
+        elif awaits_program and not (
+            name in _WRAPPERS + _KEYWORDS or re.match(_NOT_A_PROGRAM, word) or previous in (">", "-u")
+        ):
             if name == "setsid" and not following.startswith("-"):
                 continue  # with an option it may fork, and then it ends before its program does
             names.append("uv run" if (name, following) == ("uv", "run") else name)
@@ -55,6 +58,13 @@ def is_work(command: str) -> bool:
     if command.startswith(("[[", "((", "for ", "case ", "select ", "ray stop")):
         return False
     return any(name not in HOUSEKEEPING for name in programs(command))
+
+
+def has_work_after(command: str, scripts: Iterable[str]) -> bool:
+    """Whether the first script that has the command has work on a later line, or later on the same one."""
+    script = next((text for text in scripts if command in text), "")
+    rest = script.partition(command)[2].replace("\\\n", " ")
+    return any(is_work(line.strip()) for line in rest.split("\n") if not line.lstrip().startswith("#"))
 
 
 def starts_a_shell(command: str) -> bool:

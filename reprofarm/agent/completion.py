@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from typing import Any, Iterator
 
@@ -50,6 +51,45 @@ def read_replies(body: str, is_stream: bool) -> list[dict[str, Any]]:
     if not replies:
         raise NoReply("answered with no choices" if events else "answered with something other than a chat completion")
     return replies
+
+
+def native_text(events: list[dict[str, Any]]) -> str:
+    """Returns the generated text of an answer that has no choices. It is empty for a form that is not known."""
+    pieces = []
+    for event in events:
+        if "meta_info" in event:  # SGLang, whose every event repeats the text so far
+            pieces = [event.get("text")]
+        elif "stop" in event:  # llama.cpp
+            pieces.append(event.get("content"))
+        elif "done" in event:  # Ollama
+            message = event.get("message")
+            pieces.append(message.get("content") if isinstance(message, dict) else event.get("response"))
+        elif event.get("type") == "message" or event.get("object") == "response":
+            # Anthropic's messages and OpenAI's responses, where they come whole
+            pieces += [part.get("text") for part in _objects_in(event) if part.get("type") in ("text", "output_text")]
+    return "".join(piece for piece in pieces if isinstance(piece, str))
+
+
+def has_nan(events: list[dict[str, Any]]) -> bool:
+    """Whether an answer has NaN among its numbers. Some servers write it into an embedding as null."""
+    for each in _objects_in(events):
+        for key, value in each.items():
+            values = value if isinstance(value, list) else [value]
+            if any(isinstance(number, float) and math.isnan(number) for number in values):
+                return True
+            if key == "embedding" and isinstance(value, list) and None in value:
+                return True
+    return False
+
+
+def _objects_in(value: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(value, dict):
+        yield value
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            if isinstance(item, (dict, list)):
+                yield from _objects_in(item)
 
 
 def broken_tool_call(reply: dict[str, Any]) -> str | None:

@@ -84,6 +84,19 @@ class Watch:
             values = values or [_assigned_in_shell(commands, name, UNSET if given is None else given)]
             if not any(_has_value(value, given) for value in values):
                 yield _override("the launch", name, values[-1])
+            elif starts and (assigned := self._assigned_by_every_script(trace, place)) is not None:
+                yield _override("a script", name, assigned)
+
+    def _assigned_by_every_script(self, trace: Sequence[Record], place: int) -> str | None:
+        """Returns the other value that each main script gave a variable before reading it, if they all did."""
+        name = self.variables[place]
+        at_the_end = {record.pid: record.fields[place] for record in trace if record.kind == "variables"}
+        assigned = None
+        for start in _started_by_a_shell(trace):
+            assigned = _assigned_in_script(start.fields[1], name)
+            if assigned is None or at_the_end.get(start.pid, assigned) != assigned:
+                return None
+        return None if assigned is None or _has_value(assigned, self._given[name]) else assigned
 
     def _shadowed(self, trace: Sequence[Record]) -> list[str]:
         causes = {}
@@ -144,7 +157,7 @@ def _override(culprit: str, name: str, value: str) -> str:
 
 
 def _assigned_in_script(script: str, name: str) -> str | None:
-    """Returns the text of a script's `os.environ[NAME] = "text"`, for a Python that was stopped before its end."""
+    """Returns the text of a script's `os.environ[NAME] = "text"`, unless it names the variable before that."""
     assignment = rf"""(?m)^[ \t]*os\.environ\[["']{name}["']\] *= *["']([^"'\n]*)["'] *(?:#.*)?$"""
     with suppress(OSError), open(script, errors="replace") as file:
         before, *rest = re.split(assignment, file.read())

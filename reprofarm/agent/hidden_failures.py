@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any, Iterator, Mapping, NamedTuple, Sequence
 
 from . import WORKDIR
-from .commands import HOUSEKEEPING, is_work, is_written_as_a_check, programs, starts_a_shell
+from .commands import HOUSEKEEPING, has_work_after, is_work, is_written_as_a_check, programs, starts_a_shell
 from .shell_steps import Step, shell_steps
 from .surroundings import read_scripts
 from .tracing import Record
@@ -70,7 +70,7 @@ class History:
     def helpers(self) -> list[int]:
         """The process ids of the other jobs."""
         work = {step.job for step in self.background_work}
-        return [int(step.job) for step in self._steps if step.job.isdigit() and step.job not in work]
+        return [pid for pid in self.jobs if str(pid) not in work]
 
     @property
     def has_finished_work(self) -> bool:
@@ -79,6 +79,23 @@ class History:
             has_a_python_finished = any(record.kind == "finished" for record in self.trace)
             return has_a_python_finished or any(not starts_a_shell(step.command) for step in self._work)
         return any(step.ended < len(self.trace) and not starts_a_shell(step.command) for step in self._foreground)
+
+    @property
+    def has_work_ahead(self) -> bool:
+        """Whether the shell has put work in the background, and is doing other work or has some still to come."""
+        running = [step for step in self._steps if step.ended == len(self.trace) and not (step.job or step.is_in_a_job)]
+        if not running or not any(step.job for step in self._work):
+            return False
+        current = running[-2] if running[1:] and running[-1].command.startswith("tee") else running[-1]
+        if is_work(current.command):
+            return True
+        is_endless = current.command.startswith(("wait", "tail"))
+        return not is_endless and has_work_after(current.command, self._scripts(current.script))
+
+    @property
+    def jobs(self) -> list[int]:
+        """The process ids of all that was put in the background."""
+        return [int(step.job) for step in self._steps if step.job.isdigit()]
 
     def job_statuses(self, adopted: Mapping[int, int]) -> dict[str, tuple[int, int]]:
         """Returns each known exit code of a job, with the position at which it was known.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import socket
 import subprocess
 import threading
@@ -14,7 +13,7 @@ from typing import Any, Mapping
 from urllib.parse import urljoin
 
 from . import web
-from .completion import NoReply, broken_tool_call, check_answer, read_replies
+from .completion import NoReply, broken_tool_call, check_answer, has_nan, native_text, read_replies
 from .hidden_failures import History
 from .processes import shell_status
 from .run import Run
@@ -24,7 +23,6 @@ KEPT_CHARACTERS = 16_384
 _KEPT_OUTPUT_BYTES = 4 * 2**20
 # Unbounded, a model that loops would read as a hang.
 _DEFAULT_MAX_TOKENS = 512
-_NAN_IN_A_LIST = r"[\[,] ?NaN ?[,\]]"  # as in a broken embedding
 
 
 def attempt(run: Run, probe: Mapping[str, Any]) -> dict[str, Any]:
@@ -49,8 +47,11 @@ def _http(run: Run, probe: Mapping[str, Any], seconds: float, exchange: dict[str
     text, is_stream = _ask(urljoin(run.job["ready"], probe["http"]), request, seconds, exchange)
     if "problem" in exchange:
         return []
-    if check_answer(text, is_stream) and re.search(_NAN_IN_A_LIST, text):
+    events = check_answer(text, is_stream)
+    if has_nan(events):
         exchange["problem"] = "answered with NaN among its numbers"
+    if (generated := native_text(events)).strip():
+        exchange["other_replies"] = [{"text": generated, "prompt": _prompt_of(request)}]
     with suppress(NoReply):  # most paths answer with something other than a completion
         replies = read_replies(text, is_stream)
         # Such a probe may ask for a single token, which can be a space.
@@ -61,8 +62,10 @@ def _http(run: Run, probe: Mapping[str, Any], seconds: float, exchange: dict[str
 
 def _prompt_of(request: Any) -> str | None:
     """Returns the prompt, or the last message, of a request for a completion."""
-    with suppress(LookupError, TypeError):
-        prompt = request["messages"][-1]["content"] if "messages" in request else request["prompt"]
+    with suppress(LookupError, TypeError, AttributeError):
+        prompt = (
+            request["messages"][-1]["content"] if "messages" in request else request.get("prompt") or request["text"]
+        )
         return prompt if isinstance(prompt, str) else None
     return None
 

@@ -13,6 +13,7 @@ from typing import Iterable, Iterator, Mapping, NamedTuple
 
 AGENT_NAME = "reprofarm"
 _COMMAND_VARIABLE = "REPROFARM_COMMAND"
+_LISTENING = "0A"
 _SET_CHILD_SUBREAPER = 36
 _STACK_SECONDS = 1.0
 _MOST_STACKS = 32
@@ -125,6 +126,21 @@ def with_descendants(pids: Iterable[int], statuses: Mapping[int, Status]) -> set
     while children := {pid for pid, status in statuses.items() if status.parent in family} - family:
         family |= children
     return family
+
+
+def listens(pids: Iterable[int]) -> bool:
+    """Whether one of the processes listens on a TCP port."""
+    sockets = set()
+    for table in ("tcp", "tcp6"):
+        with suppress(OSError), open(f"/proc/net/{table}") as lines:
+            sockets |= {f"socket:[{fields[9]}]" for fields in map(str.split, lines) if fields[3] == _LISTENING}
+    for pid in pids:
+        with suppress(OSError):
+            for descriptor in os.listdir(f"/proc/{pid}/fd"):
+                with suppress(OSError):
+                    if os.readlink(f"/proc/{pid}/fd/{descriptor}") in sockets:
+                        return True
+    return False
 
 
 def _adopt_orphans() -> None:

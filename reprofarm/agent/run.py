@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Callable, Mapping
 from .commands import HOUSEKEEPING
 from .hidden_failures import History
 from .log import Log
-from .processes import Processes, shell_status, with_descendants
+from .processes import Processes, listens, shell_status, with_descendants
 from .redirected import RedirectedOutput
 from .tracing import Record, Tracing, read_trace
 
@@ -102,6 +102,15 @@ class Run:
         helpers = with_descendants([*history.helpers, *(pid for pid in statuses if pid < first_job)], statuses)
         running = [status for pid, status in statuses.items() if pid not in helpers and status.state != "Z"]
         return any(status.name not in HOUSEKEEPING for status in running)
+
+    def is_still_setting_up(self) -> bool:
+        """Whether a launch that put its server in the background has more to do, such as to load a model into it."""
+        history = self._history()
+        if self._exited.is_set() or not history.has_work_ahead:
+            return False
+        statuses = self.processes.statuses()
+        foreground = with_descendants([self.launch.pid], statuses) - with_descendants(history.jobs, statuses)
+        return not listens(foreground)  # a server in the foreground never ends
 
     def _history(self) -> History:
         return History(self.job["launch"], read_trace(self._trace))

@@ -77,9 +77,14 @@ def _serve(run: Run) -> dict[str, Any]:
     if ended_by := run.wait(run.job["ready_timeout"], starting.is_done):
         return run.end("ready-timeout" if ended_by == "timeout" else ended_by, stuck=ended_by == "timeout")
     ready_seconds = round(time.monotonic() - run.started, 3)
+    remaining = max(run.job["ready_timeout"] - ready_seconds, 0)
+    ended_by = run.wait(remaining, lambda: not run.is_still_setting_up())
+    if ended_by not in (None, "timeout"):
+        return run.end(str(ended_by), stuck=False)
+    is_set_up = ended_by is None
     alive = run.processes.alive()
     run.copy_log_files()
-    server = {"ready_seconds": ready_seconds, "ready_bytes": run.log.mark()}
+    server = {"ready_seconds": ready_seconds, "ready_bytes": run.log.mark(), "was_set_up": is_set_up}
     workers = set(alive) - {run.launch.pid}
     prober = Prober(run)
     ended_by = _probe(run, prober)

@@ -94,7 +94,10 @@ def _steps(moments: list[_Moment], trace_length: int) -> Iterator[Step]:
     """Goes backwards, as only the moment after a pipeline says how many of the commands before it were its members."""
     index = len(moments) - 1
     if moments[index].command:
-        yield Step(moments[index].command, moments[index].position, trace_length)
+        # It still runs, and so do the members of its pipeline before it, at which the shell's state was the same.
+        while index > 0 and _state(moments[index - 1]) == _state(moments[index]) and not moments[index - 1].is_head:
+            index -= 1
+        yield from (Step(each.command, each.position, trace_length, script=each.script) for each in moments[index:])
     while index > 0:
         after = moments[index]
         last = moments[index - 1]
@@ -109,6 +112,10 @@ def _steps(moments: list[_Moment], trace_length: int) -> Iterator[Step]:
         if not last.is_head:
             yield from _foreground_steps(members, after)
         index -= len(members)
+
+
+def _state(moment: _Moment) -> tuple[object, ...]:
+    return moment.statuses, moment.last_job, moment.last_argument
 
 
 def _members(moments: list[_Moment], end: int) -> list[_Moment]:

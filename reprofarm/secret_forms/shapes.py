@@ -51,6 +51,8 @@ _COMMANDS = (
     ("redis-cli", _after("redis-cli", rf"-a{_GAP}") + _ARGUMENT),
     ("wandb login", r"wandb login (?:--relogin )?(\w{16,300})"),
     ("login(", r"""\blogin\(['"]([\w-]{16,300})['"]\)"""),
+    ("swanlab login", _after("swanlab login", rf"-k{_GAP}") + _ARGUMENT),
+    ("login(", r"""\blogin\(['"][^'"\n]{1,100}['"], ?['"]([^'"\n]{1,300})['"]\)"""),  # a user and a password
     ("hooks.slack.com/", r"hooks\.slack\.com/services/([\w/]{10,200})"),
     ("_proxy=", r"_proxy=['\"]?[\w.-]{1,100}:([^\s/@]{1,200})@"),
     ("uth", r"""(?:\bauth ?= ?|BasicAuth)\( ?['"][^'"\n]{0,100}['"], ?(?:'([^'\n]{1,300})'|"([^"\n]{1,300})")"""),

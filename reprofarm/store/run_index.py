@@ -14,7 +14,7 @@ from reprofarm.errors import BadInput
 from reprofarm.files import digest, write_atomically
 from reprofarm.redaction import Redactor
 from reprofarm.scenario.changes import describe_change
-from reprofarm.scenario.secrets import secrets_of_setup
+from reprofarm.scenario.secrets import secrets_of_files, secrets_of_setup
 from reprofarm.store.inputs import RunInputs
 from reprofarm.store.present import copied_files_digest
 from reprofarm.store.result import Result, installed_digest
@@ -23,7 +23,7 @@ from reprofarm.value import Value
 from reprofarm.verdict.outcome import Verdict
 
 INDEX_NAME = ".runs.index"
-_RECIPE = f"5 {VERSION}"
+_RECIPE = f"6 {VERSION}"
 _RUN_ID = re.compile(r"\d{8}T\d{6}\.\d{3}Z-")
 _LONGEST_GIST = 400
 
@@ -117,7 +117,7 @@ def read_run(results: Results, run_id: str) -> Result:
 def _read(results: Results, run_id: str, stamp: str) -> Run:
     result = read_run(results, run_id)
     gist = "" if result.verdict == "clean" else str(result.failure or result.reason)
-    secrets = secrets_of_setup(result.as_run)
+    secrets = secrets_of_setup(result.as_run) | secrets_of_files(results.root / run_id / "scenario")
     return Run(
         id=run_id,
         stamp=stamp,

@@ -16,6 +16,7 @@ from reprofarm.errors import Blocked, FarmFault
 from reprofarm.files import digest
 from reprofarm.hardware.devices import Device
 from reprofarm.hardware.selection import describe
+from reprofarm.redaction import remember
 from reprofarm.runners.asset_stamps import asset_stamps
 from reprofarm.runners.bundle import agent_bytecode
 from reprofarm.runners.permissions import granted_assets
@@ -24,6 +25,7 @@ from reprofarm.runners.recording import LOG_NAME
 from reprofarm.scenario.changes import apply_change
 from reprofarm.scenario.folder import ScenarioFiles, own_files_digest, read_files
 from reprofarm.scenario.schema import Change, Hardware, Scenario, Setup
+from reprofarm.scenario.secrets import secrets_of_files
 from reprofarm.store.inputs import RunInputs, read_run_inputs
 from reprofarm.store.result import Result, Timings, drift_between
 from reprofarm.studies.effect import no_effect_sentence, unmet_pins
@@ -55,6 +57,7 @@ class Trial:
         self.farm, self.scenario, self.setup, self.change, self.runner = farm, scenario, setup, change, runner
         if setup.reference and setup.reference.recorded is not None:
             read_recorded(setup.reference.recorded)  # a damaged one is refused before anything is built
+        remember(secrets_of_files(scenario.folder))
         began = time.monotonic()
         as_run = apply_change(setup, change) if change else setup
         self.environment, models, self.files = self._build(as_run, files)

@@ -40,6 +40,7 @@ class Server(Value, frozen=True):
 
     ready_seconds: float
     ready_bytes: int  # the log's length at that moment
+    was_set_up: bool = True  # its launch had no other work left when the probes began
     still_ready: bool = False  # after the last probe
     lost_workers: int = 0  # its processes that were there when it got ready, and gone at the end
     crashed_workers: int = 0  # those of them that are known to have failed

@@ -64,6 +64,8 @@ def _notes_on_the_bug(seen: Observation) -> tuple[str, ...]:
 def _notes_on_survived_errors(seen: Observation) -> tuple[str, ...]:
     if seen.only_warned_of_the_bug:
         return ("It logged the expected error as a warning, and went on to show its health.",)
+    if seen.setup.ready and (lost := seen.lost_workers):
+        return (f"Before its probes it {lost[0].account}: {lost[0].error and lost[0].error.type}.",)
     cause = seen.root_cause
     if cause and cause.role == "cause" and not seen.setup.ready and not seen.shows_healthy_sign:
         advice = "`expect.healthy` would show that it recovered"
@@ -74,6 +76,8 @@ def _notes_on_survived_errors(seen: Observation) -> tuple[str, ...]:
 def _notes_on_the_background(seen: Observation) -> tuple[str, ...]:
     if seen.shows_healthy_sign:
         return ()
+    if seen.evidence.server and not seen.evidence.server.was_set_up:
+        return ("A command of the launch was still running at `ready_timeout`, and was not seen to succeed.",)
     return tuple(
         f"It put `{job[:80]}` in the background, and its exit code was not seen."
         for job in seen.evidence.unfinished_jobs[:1]

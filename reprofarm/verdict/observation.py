@@ -37,8 +37,9 @@ class Observation:
         self._after_stop = log[evidence.judged_bytes :].decode(errors="replace")
         self._conditions = msgspec.to_builtins(self.bug)
         self.uncaught = uncaught_in_commands(evidence.hidden_failures, self._scan, self.shows_healthy_sign)
+        self.lost_workers = uncaught_in_workers(self._scan)
         if not setup.ready:  # a server's workers are judged by what happens while it is probed
-            self.uncaught += uncaught_in_workers(self._scan)
+            self.uncaught += self.lost_workers
         self.match = match_scan(self._conditions, self._with_unlogged_errors())
 
     def _with_unlogged_errors(self) -> logged.Scan:

@@ -5,7 +5,7 @@ import json
 import msgspec
 import pytest
 
-from reprofarm.agent.completion import NoReply, broken_tool_call, check_answer, read_replies
+from reprofarm.agent.completion import NoReply, broken_tool_call, check_answer, has_nan, native_text, read_replies
 from reprofarm.verdict.replies.degeneration import find_degeneration
 from reprofarm.verdict.replies.reply import Reply
 
@@ -103,3 +103,29 @@ def test_reasoning_and_tool_arguments_are_judged_too(body, found):
 def test_a_finished_tool_call_must_be_whole(calls, is_broken):
     (reply,) = read_replies(whole("tool_calls", tool_calls=calls), False)
     assert bool(broken_tool_call(reply)) == is_broken
+
+
+@pytest.mark.parametrize(
+    ("events", "text"),
+    [
+        ([{"text": "Pa", "meta_info": {}}, {"text": "Paris", "meta_info": {}}], "Paris"),
+        ([{"content": "Pa", "stop": False}, {"content": "ris", "stop": True}], "Paris"),
+        ([{"message": {"content": "Paris"}, "done": True}], "Paris"),
+        ([{"object": "response", "output": [{"content": [{"type": "output_text", "text": "Paris"}]}]}], "Paris"),
+        ([{"content": "a detokenized text"}], ""),
+    ],
+)
+def test_an_engines_own_form_of_completion_is_read(events, text):
+    assert native_text(events) == text
+
+
+@pytest.mark.parametrize(
+    ("body", "is_broken"),
+    [
+        ('{"results": [{"relevance_score": NaN}]}', True),
+        ('{"data": [{"embedding": [0.5, null]}]}', True),
+        ('{"text": "[NaN, NaN]", "logprob": -Infinity, "usage": null}', False),
+    ],
+)
+def test_nan_is_found_among_numbers_and_not_in_text(body, is_broken):
+    assert has_nan(check_answer(body, False)) == is_broken

@@ -37,6 +37,30 @@ def test_a_server_in_a_session_of_its_own_is_probed_and_its_log_file_is_read(des
     assert desk.repro().verdict == "reproduced"
 
 
+def test_the_probes_wait_for_what_the_launch_does_after_starting_its_server(desk):
+    files = {"load_model.py": LATE + "open('absent')"}
+    launch = "python main.py &\nsleep 1\npython load_model.py\nwait"
+    desk.scenario(SERVER, launch=launch, files=files, ready=READY, probes=[{"http": "/health"}], ready_timeout=60)
+    summary = desk.repro()
+    assert (summary.verdict, summary.failure.type) == ("different", "FileNotFoundError")
+
+
+def test_a_server_in_the_foreground_is_not_waited_for_nor_blamed_for_an_earlier_exit_code(desk):
+    launch = "python -m http.server 80 &\nls absent\npython main.py 2>&1 | tee log"
+    desk.scenario(SERVER, launch=launch, ready=READY, probes=[{"http": "/health"}], ready_timeout=60)
+    summary = desk.repro()
+    assert (summary.verdict, summary.warnings) == ("clean", ())
+
+
+def test_a_secret_that_a_script_sets_is_in_no_output(desk):
+    key = f"Zx9{desk.salt}Qw7"
+    files = {"run.sh": f"export VLLM_API_KEY={key}\npython main.py"}
+    desk.scenario("import os\nint(os.environ['VLLM_API_KEY'])", launch="bash run.sh", files=files)
+    said = desk.cli("repro", desk.name, "--json")
+    assert ("REDACTED" in said.json["failure"]["message"], desk.cli("report", "--out", "site").code) == (True, 0)
+    assert not [page for page in desk.root.glob("site/**/*.html") if key in page.read_text()]
+
+
 def test_a_scripts_log_file_is_judged_but_not_its_earlier_lines_or_a_file_of_data(desk):
     launch = "python main.py first >> run.log; python main.py data > data.json; python main.py shown > b.log; cat b.log"
     desk.scenario("import sys\nprint(sys.argv[1])", launch=launch, files={"run.log": "earlier\n"}, bug={"log": "first"})

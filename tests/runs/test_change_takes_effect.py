@@ -74,6 +74,7 @@ def test_a_release_that_a_build_step_replaces_gives_no_boundary(desk, package):
         ({"launch": "env -u MODE python main.py"}, "the launch unsets MODE"),
         ({"launch": "MODE=x sh -c 'exit 1'"}, "the launch sets MODE to 'x'"),
         ({"files": {"main.py": "import os\nos.environ.update(MODE='x')\nint('x')"}}, "a script sets MODE to 'x'"),
+        ({"files": {"main.py": "import os\nos.environ['MODE'] = '2'"}}, "a script sets MODE to '2'"),
         ({"launch": "python main.py; MODE=2 python main.py"}, None),
         ({"launch": "MODE=${MODE:-x} python main.py"}, None),
     ],

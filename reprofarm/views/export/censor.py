@@ -12,7 +12,7 @@ from reprofarm.intake.privacy import without_personal_data
 from reprofarm.redaction import REDACTED, Redactor, secrets_in
 from reprofarm.scenario.pool import Pool
 from reprofarm.scenario.schema import Scenario
-from reprofarm.scenario.secrets import secrets_of_setup
+from reprofarm.scenario.secrets import secrets_of_files, secrets_of_setup
 
 _SETTINGS_FILE = re.compile(r"(?:\.env(?:\.\w+)?|\.pypirc|\.netrc|\.log|/credentials)$")
 
@@ -25,7 +25,9 @@ def placeholder(name: str, secret: str) -> str:
 class Censor:
     def __init__(self, scenario: Scenario, workspace: Path, pool: Pool) -> None:
         secrets = secrets_in([os.environ, list(read_host_settings().addresses), pool.wheels])
-        self._redactor = Redactor(secrets.union(*map(secrets_of_setup, scenario.setups)))
+        self._redactor = Redactor(
+            secrets.union(secrets_of_files(scenario.folder), *map(secrets_of_setup, scenario.setups))
+        )
         self._own = _paths([str(workspace), os.path.realpath(workspace), os.path.expanduser("~")])
         mounts = {mount for setup in scenario.setups for mount in setup.assets}
         self._pools = _paths(path for path in (str(cache_folder("")), *_pool_paths(pool)) if path not in mounts)
