@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from reprofarm.environment.builder import Environment
-from reprofarm.scenario.pins import pin_name
+from reprofarm.scenario.pins import canonical_name, pin_name
 from reprofarm.scenario.schema import Change, Healthy
 from reprofarm.store.result import Result
 from reprofarm.store.results import Results
@@ -24,6 +24,8 @@ def unmet_pins(change: Change, environment: Environment) -> Iterator[str]:
         installed = environment.packages.get(name)
         locked = environment.lock.packages.get(name)
         label = f"the pin of {name}" if "@" in pin else f"the pin {pin}"
+        if installed is None and canonical_name(pin.partition(";")[0].strip()) == name and ";" in pin:
+            continue  # a bare name with a marker that never holds is how a change takes a package away
         if installed is None:
             yield f"{label} installed nothing" if locked is None else f"a build step removed {name}"
         elif locked and _is_same_version(installed, locked.version) and ";" not in pin:
