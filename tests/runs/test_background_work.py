@@ -37,6 +37,7 @@ def test_a_server_in_a_session_of_its_own_is_probed_and_its_log_file_is_read(des
     assert desk.repro().verdict == "reproduced"
 
 
+@pytest.mark.slow
 def test_the_probes_wait_for_what_the_launch_does_after_starting_its_server(desk):
     files = {"load_model.py": LATE + "open('absent')"}
     launch = "python main.py &\nsleep 1\npython load_model.py\nwait"
@@ -45,6 +46,7 @@ def test_the_probes_wait_for_what_the_launch_does_after_starting_its_server(desk
     assert (summary.verdict, summary.failure.type) == ("different", "FileNotFoundError")
 
 
+@pytest.mark.slow
 def test_a_server_in_the_foreground_is_not_waited_for_nor_blamed_for_an_earlier_exit_code(desk):
     launch = "python -m http.server 80 &\nls absent\npython main.py 2>&1 | tee log"
     desk.scenario(SERVER, launch=launch, ready=READY, probes=[{"http": "/health"}], ready_timeout=60)
@@ -52,6 +54,7 @@ def test_a_server_in_the_foreground_is_not_waited_for_nor_blamed_for_an_earlier_
     assert (summary.verdict, summary.warnings) == ("clean", ())
 
 
+@pytest.mark.slow
 def test_a_secret_that_a_script_sets_is_in_no_output(desk):
     key = f"Zx9{desk.salt}Qw7"
     files = {"run.sh": f"export VLLM_API_KEY={key}\npython main.py"}
@@ -75,6 +78,7 @@ def test_a_probe_fails_on_an_error_body_and_on_a_client_whose_crash_is_piped_awa
     assert problems == ['answered with an error: {"error": "no blocks"}', "ran a command that exited with code 1", None]
 
 
+@pytest.mark.slow
 def test_a_crash_that_leaves_a_thread_running_is_no_hang(desk):
     script = "import threading\nthreading.Timer(600, print).start()\nopen('absent')"
     desk.scenario(script, bug={"hang": True}, timeout=2)
@@ -82,6 +86,7 @@ def test_a_crash_that_leaves_a_thread_running_is_no_hang(desk):
     assert (summary.verdict, summary.failure.type) == ("different", "FileNotFoundError")
 
 
+@pytest.mark.slow
 def test_a_run_that_warns_of_the_bug_is_given_time_to_show_its_health(desk):
     script = """
         import logging, time
@@ -109,6 +114,7 @@ def test_only_what_the_run_wrote_counts_as_its_replies_and_artifacts(desk):
     assert "The artifact out/old* was there before the run, which did not write it." in summary.warnings
 
 
+@pytest.mark.slow
 def test_a_file_that_a_build_step_removed_stays_removed(desk):
     desk.scenario(launch="ls", build=["rm main.py"])
     assert log_of(desk.repro()).split() == ["salt", "scenario.yaml"]

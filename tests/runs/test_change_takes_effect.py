@@ -28,6 +28,7 @@ def package(desk, index):
 
 
 @docker
+@slow
 def test_a_pin_that_is_shadowed_or_installs_nothing_is_unproven(desk, package):
     script = f"import sys\nsys.path.insert(0, 'vendored')\nimport {package}\n{package}.run()"
     fixes = {
@@ -85,6 +86,7 @@ def test_a_variable_that_the_scenario_overrides_is_named(desk, keys, cause):
 
 
 @docker
+@slow
 def test_a_sweep_and_a_matrix_credit_no_change_that_had_no_effect(desk):
     fixes = {
         "skip": {"env": {"SKIP": 1}},
