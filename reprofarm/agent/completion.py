@@ -43,7 +43,11 @@ def check_answer(body: str, is_stream: bool) -> list[dict[str, Any]]:
 
 def read_replies(body: str, is_stream: bool) -> list[dict[str, Any]]:
     """Returns a reply for each choice of a chat or plain completion. Raises NoReply if there is none."""
-    events = check_answer(body, is_stream)
+    return replies_in(check_answer(body, is_stream))
+
+
+def replies_in(events: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Returns a reply for each choice in the events of a checked answer. Raises NoReply if there is none."""
     try:
         replies = [_reply(number, parts) for number, parts in sorted(_choices(events).items())]
     except (ValueError, TypeError, KeyError, AttributeError):

@@ -13,7 +13,7 @@ from typing import Any, Mapping
 from urllib.parse import urljoin
 
 from . import web
-from .completion import NoReply, broken_tool_call, check_answer, has_nan, native_text, read_replies
+from .completion import NoReply, broken_tool_call, check_answer, has_nan, native_text, read_replies, replies_in
 from .hidden_failures import History
 from .processes import shell_status
 from .run import Run
@@ -30,7 +30,12 @@ def attempt(run: Run, probe: Mapping[str, Any]) -> dict[str, Any]:
     exchange: dict[str, Any] = {}
     began = time.monotonic()
     try:
-        texts = (_run if "run" in probe else _chat if "chat" in probe else _http)(run, probe, seconds, exchange)
+        if "run" in probe:
+            texts = _run(run, probe, seconds, exchange)
+        elif "chat" in probe:
+            texts = _chat(run, probe, seconds, exchange)
+        else:
+            texts = _http(run, probe, seconds, exchange)
         if "problem" not in exchange and not all(probe.get("contains", "") in text for text in texts):
             exchange["problem"] = f"answered without {probe['contains']!r}"
     except (socket.timeout, subprocess.TimeoutExpired):
@@ -53,7 +58,7 @@ def _http(run: Run, probe: Mapping[str, Any], seconds: float, exchange: dict[str
     if (generated := native_text(events)).strip():
         exchange["other_replies"] = [{"text": generated, "prompt": _prompt_of(request)}]
     with suppress(NoReply):  # most paths answer with something other than a completion
-        replies = read_replies(text, is_stream)
+        replies = replies_in(events)
         # Such a probe may ask for a single token, which can be a space.
         whole = [reply for reply in replies if reply["text"].strip() or reply["finish_reason"] != "length"]
         exchange["other_replies"] = [{**reply, "prompt": _prompt_of(request)} for reply in whole]

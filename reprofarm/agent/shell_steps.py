@@ -141,11 +141,9 @@ def _foreground_steps(members: list[_Moment], after: _Moment) -> Iterator[Step]:
         commands.insert(0, subshell)  # as in `(cd models && ./run) | tee log`
     # A subshell after the command has replaced its exit code. One in its own arguments has not.
     was_replaced = bool(after.subshell) and len(commands) == 1 and not re.search(r"\$\(|`|[<>]\(", commands[0])
-    if was_replaced or len(after.statuses) != len(commands):
+    was_passed_on = not after.command and after.status != 0  # the shell made this failure its own exit code
+    if was_replaced or was_passed_on or len(after.statuses) != len(commands):
         yield from (Step(command, began, after.position) for command in commands)
-        return
-    if not after.command and after.status:
-        yield from (Step(command, began, after.position) for command in commands)  # the shell passed the failure on
         return
     for place, (command, status) in enumerate(zip(commands, after.statuses)):
         readers = tuple(commands[place + 1 :])

@@ -68,7 +68,10 @@ def compare(
             outcome = _outcome(unchanged, changed[name], budget)
             if cause := _why_void(before, afters[name], unchanged, changed[name], outcome):
                 settled[name] = Comparison("unproven", cause, Tally(*unchanged.results), changed[name], is_void=True)
-            elif outcome := outcome or (_OUT_OF_TIME if must_stop() else None):
+                continue
+            if outcome is None and must_stop():
+                outcome = _OUT_OF_TIME
+            if outcome:
                 settled[name] = Comparison(*outcome, Tally(*unchanged.results), changed[name])
         before.stay_on(unchanged.results[-1].devices, like=before)
     return {name: settled[name] for name in afters}

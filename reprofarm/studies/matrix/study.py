@@ -161,7 +161,9 @@ def _in_order(planned: list[Planned], by_age: Mapping[str, Cell]) -> list[Planne
 
     def rank(each: Planned) -> tuple[datetime, int]:
         request = each.target.request
-        return by_age[each.key].sort_time if each.key in by_age else _NEVER, -request.count if request else 0
+        last_ended = by_age[each.key].sort_time if each.key in by_age else _NEVER
+        cards = request.count if request else 0
+        return last_ended, -cards
 
     return sorted(planned, key=rank)
 
