@@ -9,8 +9,8 @@ from pathlib import Path
 from docker.errors import APIError
 
 from bench.sides import MARK, PINS, SCRIPTS, DockerfileSide, FarmSide
-from reprofarm.engine.client import Engine, engine_faults
-from reprofarm.environment.labels import PARENT
+from reprofarm.containers.client import DockerEngine, engine_faults
+from reprofarm.environment.images.labels import PARENT
 from reprofarm.errors import FarmFault
 from reprofarm.progress import Progress
 from reprofarm.value import Value
@@ -43,7 +43,7 @@ class Figures(Value, frozen=True):
 
 
 def measure(progress: Progress, *, every_search: bool) -> Figures:
-    engine, load = Engine(), os.getloadavg()[0]
+    engine, load = DockerEngine(), os.getloadavg()[0]
     with engine_faults("measuring"), _scratch(engine) as farm:
         with progress.step("Building the reported environment"):
             dockerfile = DockerfileSide(engine, farm.ask("build", "base")[1]["image"])
@@ -63,7 +63,7 @@ def measure(progress: Progress, *, every_search: bool) -> Figures:
     return Figures(passed, len(os.sched_getaffinity(0)), loads, driver, round(first_seconds, 2), size, measured)
 
 
-def _change(engine: Engine, farm: FarmSide, dockerfile: DockerfileSide, pin: str, size: int) -> Measured:
+def _change(engine: DockerEngine, farm: FarmSide, dockerfile: DockerfileSide, pin: str, size: int) -> Measured:
     seconds, answer = farm.ask("repro", "trivial", "--pin", pin)
     theirs = dockerfile.step(farm.packages(answer["id"]), SCRIPTS["trivial"])
     if not answer["built"] or answer["verdict"] != theirs.verdict:
@@ -91,7 +91,7 @@ def _bisection(farm: FarmSide, dockerfile: DockerfileSide, package: str, good: s
     return Measured(what, seconds, theirs, theirs / seconds, theirs / seconds >= BISECTION_RATIO)
 
 
-def _side_by_side(engine: Engine, dockerfile_seconds: float, package: str, good: str, bad: str) -> Measured:
+def _side_by_side(engine: DockerEngine, dockerfile_seconds: float, package: str, good: str, bad: str) -> Measured:
     """The first search as a user gets it, with several runs at once, from empty caches again."""
     with _scratch(engine) as farm:
         farm.ask("build", "litellm")
@@ -101,7 +101,7 @@ def _side_by_side(engine: Engine, dockerfile_seconds: float, package: str, good:
 
 
 @contextmanager
-def _scratch(engine: Engine) -> Iterator[FarmSide]:
+def _scratch(engine: DockerEngine) -> Iterator[FarmSide]:
     """Every image of both sides inherits the base's label, and goes by it."""
     salt = os.urandom(4).hex()
     with tempfile.TemporaryDirectory() as root:

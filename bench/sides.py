@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from reprofarm.engine.client import LABEL, Engine
-from reprofarm.engine.layer import archive_of
+from reprofarm.containers.client import LABEL, DockerEngine
+from reprofarm.containers.layer import archive_of
 from reprofarm.environment.host_settings import read_host_settings
 from reprofarm.errors import FarmFault
 
@@ -69,7 +69,7 @@ def _scenario(script: str, pins: Sequence[str]) -> str:
 class DockerfileSide:
     """`FROM`, `RUN pip install`, `docker run`. It is handed the farm's versions, so pip need not search for them."""
 
-    def __init__(self, engine: Engine, base: str) -> None:
+    def __init__(self, engine: DockerEngine, base: str) -> None:
         self._api, self._settings = engine.api, read_host_settings()
         # The host's settings go in once, untimed, so that a step's Dockerfile has only its one RUN.
         variables = self._settings.variables("/ca.pem").items()

@@ -17,8 +17,8 @@ def cache_folder(name: str) -> Path:
     return folder
 
 
-def one_at_a_time(key: str) -> AbstractContextManager[object]:
-    """Keeps this user's threads and processes from doing the work named `key` twice at once."""
+def named_lock(key: str) -> AbstractContextManager[object]:
+    """Returns the lock with this name, which only one of this user's threads and processes can hold at a time."""
     from filelock import FileLock
 
     return FileLock(cache_folder("locks") / key)

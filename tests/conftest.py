@@ -5,10 +5,10 @@ import signal
 
 import pytest
 
-from reprofarm.engine.client import Engine
+from reprofarm.containers.client import DockerEngine
 from reprofarm.errors import FarmFault
-from tests.desk import Desk
 from tests.package_index import PackageIndex
+from tests.temp_workspace import TempWorkspace
 
 # A shell's background job ignores SIGINT and hands that on, so the tests of Ctrl-C would wait for ever.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -30,7 +30,7 @@ def _own_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def engine():
-    engine = Engine()
+    engine = DockerEngine()
     try:
         engine.api.ping()
     except FarmFault as fault:
@@ -45,12 +45,12 @@ def _docker_marker(request):
 
 
 @pytest.fixture
-def desk(tmp_path, monkeypatch, request):
-    desk = Desk(tmp_path / "work space 工作")
-    monkeypatch.setenv("REPROFARM_WORKSPACE", str(desk.root))
-    yield desk
+def workspace(tmp_path, monkeypatch, request):
+    workspace = TempWorkspace(tmp_path / "work space 工作")
+    monkeypatch.setenv("REPROFARM_WORKSPACE", str(workspace.root))
+    yield workspace
     if request.node.get_closest_marker("docker"):
-        desk.remove_images(Engine())
+        workspace.remove_images(DockerEngine())
 
 
 @pytest.fixture

@@ -3,21 +3,25 @@
 import ast
 import sys
 
-from tests.desk import ROOT
+from tests.temp_workspace import ROOT
 
 # Each may import only from the layers after its own.
 LAYERS = [
     {"pytest_plugin"},
     {"cli"},
+    {"export", "dashboard"},
     {"views"},
+    {"admin"},
     {"studies"},
     {"store"},
     {"runners", "intake"},
     {"verdict", "environment"},
-    {"hardware", "engine"},
+    {"hardware", "containers", "sandbox"},
+    {"remote"},
     {"scenario"},
-    {"agent", "redaction", "text", "vendors"},
-    {"logs", "errors", "files", "progress", "secret_forms", "value", "VERSION"},
+    {"agent", "text", "vendors", "verbose"},
+    {"redaction"},
+    {"logs", "errors", "files", "isolation", "progress", "secret_forms", "value", "VERSION"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 IN_IMAGES = ("reprofarm.agent", "reprofarm.logs", "reprofarm.environment.scripts")

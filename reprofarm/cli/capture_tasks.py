@@ -18,8 +18,8 @@ def capture(file: str, *, preview: bool = False) -> Answer:
 
     Example: capture report.txt --preview
     """
+    from reprofarm.admin import capture as study
     from reprofarm.scenario.workspace import Workspace
-    from reprofarm.studies import capture as study
     from reprofarm.text import read_text
     from reprofarm.views.capture import show_capture
 

@@ -13,9 +13,9 @@ def lock(name: str, *, setup: str | None = None, runner: str | None = None, fres
 
     Example: lock scenario-001 --setup cpu --fresh
     """
-    from reprofarm.environment.locking import lock_path
+    from reprofarm.admin.preparation import choose_builder
+    from reprofarm.environment.locks.resolver import lock_path
     from reprofarm.scenario.choice import setups_named
-    from reprofarm.studies.preparation import choose_builder
     from reprofarm.views.terminal import say
 
     farm = open_farm()
@@ -34,8 +34,8 @@ def build(name: str, *, setup: str | None = None, runner: str | None = None, fix
 
     Example: build scenario-001 --fix upgrade
     """
+    from reprofarm.admin.preparation import choose_builder
     from reprofarm.scenario.choice import setups_with_fix
-    from reprofarm.studies.preparation import choose_builder
     from reprofarm.views.terminal import say
 
     farm = open_farm()
@@ -83,13 +83,13 @@ def gc(
 
     Example: gc --images 40g --preview
     """
-    from reprofarm.studies import gc as study
-    from reprofarm.views.gc import show_collected
+    from reprofarm.admin import gc as study
+    from reprofarm.views.gc import show_gc_result
 
     given = {"images": images, "wheels": wheels, "results": results, "models": models, "caches": caches}
     budgets = study.Budgets(**{name: _budget(name, size) for name, size in given.items() if size is not None})
     collected = study.gc(open_farm(), budgets, preview=preview, runner=runner)
-    return Answer(collected, partial(show_collected, collected), NO_ANSWER if collected.problems else HOPED_FOR)
+    return Answer(collected, partial(show_gc_result, collected), NO_ANSWER if collected.problems else HOPED_FOR)
 
 
 def _budget(flag: str, size: str) -> int:

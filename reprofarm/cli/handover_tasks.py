@@ -33,8 +33,8 @@ def export(
 
     Example: export scenario-004 --out for-upstream --lang zh
     """
-    from reprofarm.studies.handover.dossier import gather
-    from reprofarm.views.export.writing import check_destination, show_exported, write_export
+    from reprofarm.export.data import gather
+    from reprofarm.export.writing import check_destination, show_exported, write_export
 
     if not out:
         raise BadInput("give the folder to write: --out DIR")
@@ -64,15 +64,15 @@ def shell(
 
     Example: shell scenario-004 --pin httpx==0.27.2
     """
+    from reprofarm.admin.shell import find_shell_target
     from reprofarm.scenario.changes import change_from_flags
-    from reprofarm.studies.handover.shell import plan_visit
-    from reprofarm.views.shell import greet, stand_in_of
+    from reprofarm.views.shell import show_shell_banner, stand_in_label
 
     change = change_from_flags(pins=pin, env=env, image=image, patch=patch, hardware=hardware, as_of=as_of)
-    visit = plan_visit(open_farm(), name, setup=setup, runner=runner, fix=fix, change=change)
+    visit = find_shell_target(open_farm(), name, setup=setup, runner=runner, fix=fix, change=change)
     output = sys.stderr if "--json" in sys.argv else sys.stdout  # which is then the JSON's alone
-    job, code = visit.job, visit.runner.shell(visit.job, partial(greet, visit), output.buffer)
-    about = {"scenario": job.scenario, "setup": job.setup.name, "stand_in": stand_in_of(visit), "id": visit.run}
+    job, code = visit.job, visit.runner.shell(visit.job, partial(show_shell_banner, visit), output.buffer)
+    about = {"scenario": job.scenario, "setup": job.setup.name, "stand_in": stand_in_label(visit), "id": visit.run}
     where = {"runner": visit.runner.config.name, "image": job.environment.image, "exit_code": code}
     return Answer(about | where, lambda: None, code)
 

@@ -21,7 +21,7 @@ from invoke.tasks import Task
 from reprofarm import VERSION
 from reprofarm.cli.command import reporting_errors
 from reprofarm.errors import BadInput
-from reprofarm.scenario.wording import quoted, suggestion
+from reprofarm.scenario.messages import quoted, suggestion
 
 
 class FarmProgram(Program):

@@ -14,7 +14,7 @@ from reprofarm.scenario.workspace import Workspace
 from reprofarm.store.matrices import Cell, Closing, Journal
 from reprofarm.studies.farm import Farm
 from reprofarm.studies.matrix.plan import Planned, variants
-from reprofarm.studies.matrix.session import Session
+from reprofarm.studies.matrix.session import MatrixPool
 from reprofarm.views.junit import cell_details, cell_message
 from reprofarm.views.terminal import plain
 
@@ -26,7 +26,7 @@ class _Bench:
 
     def __init__(self, root: Path, config: pytest.Config) -> None:
         self.farm, self._cleanup = Farm(Workspace(root)), ExitStack()
-        self.session = Session(self.farm, runner=config.getoption("reprofarm_runner"))
+        self.session = MatrixPool(self.farm, runner=config.getoption("reprofarm_runner"))
         config.add_cleanup(self._cleanup.close)
 
     @cached_property

@@ -21,9 +21,9 @@ def report(*, out: str | None = None, runs: int = DEFAULT_RUNS) -> Answer:
     """
     import os
 
+    from reprofarm.dashboard.writing import show_written, write_site
     from reprofarm.scenario.workspace import Workspace
     from reprofarm.views.live_progress import LiveProgress
-    from reprofarm.views.site.writing import show_written, write_site
 
     if runs < 0:
         raise BadInput(f"--runs must be 0 or more, not {runs}")

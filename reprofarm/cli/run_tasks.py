@@ -155,7 +155,7 @@ def judge(name: str, *, log: str | None = None, reply: str | None = None, setup:
     from reprofarm.scenario.workspace import Workspace
     from reprofarm.text import read_text
     from reprofarm.verdict.pasted import judge_log, judge_replies
-    from reprofarm.views.runs import show_opinion
+    from reprofarm.views.runs import show_offline_verdict
 
     if (log is None) == (reply is None):
         raise BadInput("give one file to judge: --log FILE or --reply FILE")
@@ -164,5 +164,5 @@ def judge(name: str, *, log: str | None = None, reply: str | None = None, setup:
     file, what, judge_text = (str(reply), "reply", judge_replies) if log is None else (log, "log", judge_log)
     opinion = judge_text(chosen, read_text(Path("/dev/stdin" if file == "-" else file), MAX_LOG_BYTES, what))
     content = {"scenario": scenario.name, "setup": chosen.name, "stand_in": chosen.stand_in}
-    show = partial(show_opinion, scenario.name, opinion)
+    show = partial(show_offline_verdict, scenario.name, opinion)
     return Answer(content | msgspec.to_builtins(opinion), show, exit_code_of(opinion.verdict, "reproduced"))

@@ -39,8 +39,8 @@ def check(name: str | None = None) -> Answer:
 
     Example: check scenario-001
     """
+    from reprofarm.admin.check import check_workspace
     from reprofarm.scenario.workspace import Workspace
-    from reprofarm.studies.check import check_workspace
     from reprofarm.views.scenarios import show_check
 
     valid, problems = check_workspace(Workspace.find(), name)

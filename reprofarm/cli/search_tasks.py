@@ -49,7 +49,7 @@ def bisect(
     Example: bisect scenario-001 --package vllm --good 0.5.2
     """
     from reprofarm.studies.bisect import study
-    from reprofarm.studies.laboratory import Options
+    from reprofarm.studies.search.session import Options
     from reprofarm.views.searches import show_bisection
 
     question = study.Question(
@@ -82,8 +82,8 @@ def minimize(
 
     Example: minimize scenario-004 --good works.txt
     """
-    from reprofarm.studies.laboratory import Options
     from reprofarm.studies.minimize import study
+    from reprofarm.studies.search.session import Options
     from reprofarm.views.searches import show_minimization
 
     if not good:

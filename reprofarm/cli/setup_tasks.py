@@ -14,7 +14,7 @@ def doctor(*, runner: str | None = None) -> Answer:
 
     Example: doctor --runner local
     """
-    from reprofarm.studies.doctor import study
+    from reprofarm.admin.doctor import diagnosis as study
     from reprofarm.views.doctor import show_diagnosis
     from reprofarm.views.live_progress import LiveProgress
 
@@ -28,7 +28,7 @@ def init(folder: str = ".") -> Answer:
 
     Example: init my-farm
     """
-    from reprofarm.studies.handover.new_workspace import make_workspace
+    from reprofarm.admin.init import make_workspace
     from reprofarm.views.terminal import field, say
 
     made = make_workspace(Path(os.path.abspath(os.path.expanduser(folder))))
@@ -48,8 +48,8 @@ def schema(kind: str = "scenario") -> Answer:
 
     Example: schema pool
     """
+    from reprofarm.admin.init import schema_text
     from reprofarm.scenario.json_schema import pool_schema, scenario_schema
-    from reprofarm.studies.handover.new_workspace import schema_text
 
     if kind not in ("scenario", "pool"):
         raise BadInput("there is a schema for `scenario` and one for `pool`")

@@ -5,24 +5,24 @@ from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
-from reprofarm.engine.client import Engine, Image, engine_faults
-from reprofarm.environment.bases import Bases
+from reprofarm.containers.client import DockerEngine, Image, engine_faults
 from reprofarm.environment.catalogue import BaseImage, Toolkit, find_base
 from reprofarm.environment.control import as_control
+from reprofarm.environment.images.bases import Bases
+from reprofarm.environment.images.labels import own_tags
+from reprofarm.environment.images.layers import Layers
+from reprofarm.environment.images.package_layer import PackageLayer
+from reprofarm.environment.images.temporary import Leftovers
 from reprofarm.environment.inventory import Inventory
-from reprofarm.environment.labels import own_tags
-from reprofarm.environment.layers import Layers
-from reprofarm.environment.leftovers import Leftovers
-from reprofarm.environment.lock import Lock, read_lock
-from reprofarm.environment.locking import ChangedSetup, Locker, lock_path
-from reprofarm.environment.package_layer import PackageLayer
+from reprofarm.environment.locks.lock import Lock, read_lock
+from reprofarm.environment.locks.resolver import ChangedSetup, Locker, lock_path
 from reprofarm.errors import Blocked
 from reprofarm.progress import Progress
 from reprofarm.scenario.changes import apply_change
 from reprofarm.scenario.pins import pin_name
 from reprofarm.scenario.pool import Grant, Pool
 from reprofarm.scenario.schema import Change, Scenario, Setup
-from reprofarm.scenario.spellings import apt_alternatives
+from reprofarm.scenario.values import apt_alternatives
 from reprofarm.value import Value
 
 
@@ -43,7 +43,7 @@ class Environment(Value, frozen=True):
 
 class Builder:
     def __init__(
-        self, engine: Engine, pool: Pool, workspace_images: Path, progress: Progress, grants: Sequence[Grant] = ()
+        self, engine: DockerEngine, pool: Pool, workspace_images: Path, progress: Progress, grants: Sequence[Grant] = ()
     ) -> None:
         """`grants` are those of the runner that the images are for."""
         self._has_network = "network" in grants
@@ -150,7 +150,7 @@ def lock_notes(lock: Lock) -> list[str]:
 def _notes(base: BaseImage, lock: Lock, before: Inventory, after: Inventory) -> tuple[str, ...]:
     notes = [*([base.note] if base.note else []), *lock_notes(lock)]
     if before != after and (base.vendor or base.stack or any("+" in v for v in before.versions.values())):
-        from reprofarm.environment.vendor_builds import harm_to, vendor_builds
+        from reprofarm.environment.locks.vendor_builds import harm_to, vendor_builds
 
         notes += harm_to(vendor_builds(before, base.stack, base.vendor is not None), before, after, lock)
     return tuple(notes)

@@ -7,8 +7,8 @@ from msgspec import UNSET, UnsetType
 
 from reprofarm.errors import BadInput
 from reprofarm.scenario.pins import canonical_name
-from reprofarm.scenario.readers import Keys, list_of, load_document, read_versioned_fields, record, spelled, text
-from reprofarm.scenario.spellings import parse_apt_name, parse_image
+from reprofarm.scenario.readers import Keys, list_of, load_document, read_versioned_fields, record, scalar, text
+from reprofarm.scenario.values import parse_apt_name, parse_image
 from reprofarm.value import Value
 
 FORMAT = 1
@@ -41,15 +41,15 @@ class BaseImage(Value, frozen=True):
 
 
 _KEYS: Keys = {
-    "reference": spelled(parse_image),
+    "reference": scalar(parse_image),
     "bootstrap": record(
         Bootstrap,
-        {"debian": text, "packages": list_of(spelled(parse_apt_name)), "finish": list_of(text), "conda": list_of(text)},
+        {"debian": text, "packages": list_of(scalar(parse_apt_name)), "finish": list_of(text), "conda": list_of(text)},
         ["debian"],
     ),
     "vendor": text,
     "toolkit": record(Toolkit, {"name": text, "version": text}, ["name", "version"]),
-    "stack": list_of(spelled(canonical_name)),
+    "stack": list_of(scalar(canonical_name)),
     "note": text,
 }
 

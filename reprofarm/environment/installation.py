@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from reprofarm.environment.difference import Plan
+from reprofarm.environment.images.parents import Plan
+from reprofarm.environment.images.session import SCRATCH, Output
 from reprofarm.environment.inventory import Installed
-from reprofarm.environment.lock import Lock, Locked
+from reprofarm.environment.locks.lock import Lock, Locked
 from reprofarm.environment.uv import Uv
-from reprofarm.environment.workshop import SCRATCH, Output
 from reprofarm.errors import Blocked
 from reprofarm.files import human_size
 from reprofarm.scenario.pins import pin_name

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from reprofarm.engine.client import Image
+from reprofarm.containers.client import Image
 from reprofarm.errors import Blocked, FarmFault
 from reprofarm.files import cache_folder, write_atomically
 from reprofarm.value import Value
 
 if TYPE_CHECKING:
-    from reprofarm.environment.workshop import Workshop
+    from reprofarm.environment.images.session import ContainerSession
 
 _NO_PYTHON = b"no Python 3.8"
 _WITH_BEST_PYTHON = f"""
@@ -45,7 +45,7 @@ def script(name: str) -> str:
     return (Path(__file__).parent / "scripts" / f"{name}.py").read_text()
 
 
-def take_inventory(workshop: "Workshop", python: str = "") -> Inventory:
+def take_inventory(workshop: "ContainerSession", python: str = "") -> Inventory:
     command = ["/bin/sh", "-c", _WITH_BEST_PYTHON, "sh", script("take_inventory"), python]
     answer = workshop.read(command, "listing the image's packages").strip().rpartition(b"\n")[2]
     if answer == _NO_PYTHON:

@@ -7,11 +7,11 @@ from typing import Any
 from unidiff.errors import UnidiffParseError
 from unidiff.patch import Hunk, PatchedFile, PatchSet
 
-from reprofarm.engine.client import LABEL, Image
+from reprofarm.containers.client import LABEL, Image
+from reprofarm.environment.images.labels import labels_of, layer_labels
+from reprofarm.environment.images.layers import Layers
+from reprofarm.environment.images.session import SCRATCH, ContainerSession
 from reprofarm.environment.inventory import remember_inventory
-from reprofarm.environment.labels import labels_of, layer_labels
-from reprofarm.environment.layers import Layers
-from reprofarm.environment.workshop import SCRATCH, Workshop
 from reprofarm.errors import BadInput, Blocked
 
 SKIPPED = f"{LABEL}.skipped"
@@ -83,7 +83,9 @@ def with_patches(layers: Layers, parent: Image, diffs: Sequence[FileDiff]) -> tu
     return image, skipped_notes(labels_of(image)[SKIPPED])
 
 
-def apply_diffs(workshop: Workshop, python: str, diffs: Sequence[FileDiff], venv: str = "") -> tuple[str, bytes]:
+def apply_diffs(
+    workshop: ContainerSession, python: str, diffs: Sequence[FileDiff], venv: str = ""
+) -> tuple[str, bytes]:
     """The names of the files that were skipped, and the changed files as a layer."""
     workshop.put({"patch.json": json.dumps(diffs).encode()})
     answer, layer = workshop.ask(python, "apply_patch", f"{SCRATCH}/patch.json", doing="patching", venv=venv)

@@ -24,7 +24,7 @@ class _Hold:
 _HELD: weakref.WeakValueDictionary[Path, _Hold] = weakref.WeakValueDictionary()
 
 
-class Holds:
+class ImageLocks:
     """Keeps images from `gc` and from `discard`, until it is released or dropped."""
 
     def __init__(self) -> None:

@@ -12,15 +12,15 @@ from typing import Any
 from packaging.requirements import Requirement
 from uv import find_uv_bin
 
-from reprofarm.engine.client import LABEL, Engine, Image
-from reprofarm.engine.orphans import container_name
+from reprofarm.containers.client import LABEL, DockerEngine, Image
+from reprofarm.containers.orphans import container_name
 from reprofarm.environment.host_settings import is_http, without_login
+from reprofarm.environment.images.online import open_listening_workshop
+from reprofarm.environment.images.session import SCRATCH, ContainerSession, Output
 from reprofarm.environment.inventory import Inventory, remembered_inventory
-from reprofarm.environment.online import open_listening_workshop
 from reprofarm.environment.relay.routes import Relay
 from reprofarm.environment.relay.sources import Sources
-from reprofarm.environment.workshop import SCRATCH, Output, Workshop
-from reprofarm.files import digest, one_at_a_time
+from reprofarm.files import digest, named_lock
 from reprofarm.progress import Progress
 
 # The volume holds the uv program. No running container can write to it.
@@ -46,7 +46,7 @@ PylockEntry = dict[str, Any]
 class Uv:
     def __init__(
         self,
-        workshop: Workshop,
+        workshop: ContainerSession,
         python: str,
         folders: dict[str, str],
         program: str | None = None,
@@ -132,7 +132,7 @@ class Uv:
 
 
 @contextmanager
-def open_uv(engine: Engine, parent: Image, python: str, relay: Relay, progress: Progress) -> Iterator[Uv]:
+def open_uv(engine: DockerEngine, parent: Image, python: str, relay: Relay, progress: Progress) -> Iterator[Uv]:
     """A build container with uv and the wheel folders, all read-only."""
     folders = wheel_folders(relay.sources) if engine.is_local else {}
     binds = [
@@ -158,10 +158,10 @@ def _program_volume(*, is_read_only: bool) -> Any:
     return {**mount, "ReadOnly": is_read_only, "VolumeOptions": options}
 
 
-def _install_uv(workshop: Workshop, program: str) -> None:
+def _install_uv(workshop: ContainerSession, program: str) -> None:
     """Sends the host's uv to the volume, through a container that is never started."""
     api = workshop.engine.api
-    with one_at_a_time(digest(workshop.engine.host, CACHE_VOLUME, program)):
+    with named_lock(digest(workshop.engine.host, CACHE_VOLUME, program)):
         if workshop.has(program):
             return
         name = container_name("upload")

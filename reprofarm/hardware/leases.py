@@ -14,7 +14,7 @@ from reprofarm.hardware.card_checks import CardChecks, KeptOut, lanes_of, taken_
 from reprofarm.hardware.devices import Device, Machine
 from reprofarm.hardware.host import THIS_HOST
 from reprofarm.hardware.lease_file import EXCLUSIVE_QUEUE, MACHINE_LANE, SUPPORTED, LeaseFile
-from reprofarm.hardware.selection import candidates, choose, describe, shortfall
+from reprofarm.hardware.selection import candidates, choose, describe, mismatch
 from reprofarm.scenario.schema import Hardware
 
 _POLL_SECONDS = 0.025
@@ -38,7 +38,7 @@ def lease(
     Raises Blocked if the machine could never serve the request, and FarmFault if cancelled while waiting, or if
     cards that it cannot do without stay busy or unhealthy.
     """
-    if request and (lack := shortfall(machine, request)):
+    if request and (lack := mismatch(machine, request)):
         raise Blocked(f"It needs {describe(request)}, and this machine {lack}.")
     if not SUPPORTED and request is None and checks.host is THIS_HOST:
         yield ()  # not Linux, so there are no devices and no exclusive runs to keep clear of

@@ -9,7 +9,7 @@ from reprofarm.scenario.schema import Hardware
 from reprofarm.value import Value
 from reprofarm.vendors import product_named, product_with_id, same_model, vendor_named
 
-__all__ = ["candidates", "choose", "describe", "driver_warnings", "shortfall"]
+__all__ = ["candidates", "choose", "describe", "driver_warnings", "mismatch"]
 
 # The driver keeps a little memory back: a card sold with 64 GiB reports 65520 MiB.
 _VRAM_TOLERANCE = 0.99
@@ -38,7 +38,7 @@ def describe(request: Hardware) -> str:
     return f"{name} with at least {_gib(request.min_vram)}" if request.min_vram else name
 
 
-def shortfall(machine: Machine, request: Hardware) -> str | None:
+def mismatch(machine: Machine, request: Hardware) -> str | None:
     """What the machine has instead, or None if it can serve the request once its devices are free."""
     if _pools(machine, request):
         return None

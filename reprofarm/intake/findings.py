@@ -16,7 +16,7 @@ from reprofarm.value import Value
 _MOST_NAMED = 4
 
 
-class Finding(Value, frozen=True):
+class Lead(Value, frozen=True):
     rule: str
     lead: str
     line: int | None
@@ -28,12 +28,10 @@ class Sign(NamedTuple):
     line: int | None
 
 
-def find_leads(reading: Reading) -> list[Finding]:
+def find_leads(reading: Reading) -> list[Lead]:
     applying = (rule for rule in RULES if reading.facts.vendor in rule.vendors)
     signs = ((rule, _sign(rule, reading)) for rule in applying)
-    return [
-        Finding(rule.name, rule.lead.format(found=sign.found), sign.line, rule.source) for rule, sign in signs if sign
-    ]
+    return [Lead(rule.name, rule.lead.format(found=sign.found), sign.line, rule.source) for rule, sign in signs if sign]
 
 
 def _sign(rule: Rule, reading: Reading) -> Sign | None:

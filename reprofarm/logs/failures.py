@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple, Sequence
 
-from .finding import Finding
+from .finding import PartialFailure
 from .fingerprint import fingerprint, undecorated
 from .heads import SUFFIXES
 from .lines import plain, read_lines
@@ -72,8 +72,8 @@ def scan(text: str) -> Scan:
     return Scan([_finish(finding, fingerprints) for finding in findings], output)
 
 
-def _read(text: str) -> tuple[list[Finding], list[tuple[int, int]]]:
-    findings: list[Finding] = []
+def _read(text: str) -> tuple[list[PartialFailure], list[tuple[int, int]]]:
+    findings: list[PartialFailure] = []
     quoted: list[tuple[int, int]] = []
     native = NativeReader(text, findings)
     readers: dict[str, TracebackReader] = {}
@@ -90,7 +90,7 @@ def _read(text: str) -> tuple[list[Finding], list[tuple[int, int]]]:
     return findings, quoted
 
 
-def _finish(finding: Finding, fingerprints: dict[tuple[str, str, tuple[str, ...]], str]) -> Failure:
+def _finish(finding: PartialFailure, fingerprints: dict[tuple[str, str, tuple[str, ...]], str]) -> Failure:
     message, _, detail = "\n".join(finding.message).strip()[:_LONGEST_MESSAGE].partition("\n\n")
     key = _KEY.match(message) if finding.type == "KeyError" else None
     if key:  # its message is one quoted key, so anything more is the text that came after it

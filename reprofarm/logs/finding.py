@@ -5,7 +5,7 @@ from __future__ import annotations
 from .lines import Line
 
 
-class Finding:
+class PartialFailure:
     def __init__(self, kind: str, type: str, message: str, line: Line, role: str = "cause") -> None:
         self.kind = kind
         self.type = type
@@ -14,5 +14,5 @@ class Finding:
         self.role = role
         self.is_warning = False  # it was logged as a warning
         self.frames: list[str] = []
-        self.successor: Finding | None = None  # the next error of its chain
+        self.successor: PartialFailure | None = None  # the next error of its chain
         self.was_context = False  # the successor was raised while handling it, not from it

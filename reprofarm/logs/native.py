@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from .finding import Finding
+from .finding import PartialFailure
 from .forms import ADVICE, FORMS, Form, fatal_signal
 from .lines import Line
 
@@ -25,11 +25,11 @@ def is_mention(line: Line, position: int) -> bool:
 
 
 class NativeReader:
-    def __init__(self, text: str, findings: list[Finding]) -> None:
+    def __init__(self, text: str, findings: list[PartialFailure]) -> None:
         self.hints = {hint for hint in {form.hint for form in FORMS} if hint in text}
         self._forms = [(form, re.compile(form.pattern)) for form in FORMS if form.hint in self.hints]
         self._findings = findings
-        self._recent: list[Finding] = []  # those that a stack dump would describe
+        self._recent: list[PartialFailure] = []  # those that a stack dump would describe
         self._last_seen = 0  # the line of the latest of them, or of their dump
         self._in_stack = False
 
@@ -72,7 +72,7 @@ class NativeReader:
             self._recent, self._last_seen, self._in_stack = [*near, finding], line.number, False
         return bool(finding)
 
-    def recognise(self, line: Line, only_signals: bool = False) -> Finding | None:
+    def recognise(self, line: Line, only_signals: bool = False) -> PartialFailure | None:
         if line.is_routine:
             return None
         for form, pattern in self._forms:
@@ -83,14 +83,14 @@ class NativeReader:
             if match and not is_mention(line, match.start()):
                 type = form.type or fatal_signal(next(group for group in match.groups() if group))
                 if type:
-                    return Finding(form.kind, type, _message(form, line.body, match.start()), line, form.role)
+                    return PartialFailure(form.kind, type, _message(form, line.body, match.start()), line, form.role)
         return None
 
     def _explain_throw(self, line: Line) -> bool:
         """`what():` gives the message, and so the kind, of the C++ exception that was announced before it."""
         thrown = next((each for each in reversed(self._recent) if each.type == "C++ exception"), None)
         if not thrown:
-            thrown = Finding("other", "C++ exception", "", line)
+            thrown = PartialFailure("other", "C++ exception", "", line)
             self._findings.append(thrown)
         name = _THROWN.search(thrown.message[0])
         known = self.recognise(line)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Sequence
 
-from .finding import Finding
+from .finding import PartialFailure
 from .lines import Line
 
 # Errors that only say that something else failed. Each is searched for in "Class: message".
@@ -51,7 +51,7 @@ _SIGNS_OF_LIFE = 3
 class Aftermath:
     """Watches what one process logs after an exception, for signs that it lived on."""
 
-    def __init__(self, finding: Finding) -> None:
+    def __init__(self, finding: PartialFailure) -> None:
         self._finding = finding
         self._optional = class_name(finding.type) in _OPTIONAL
         self._watching = finding.role == "cause"
@@ -74,7 +74,7 @@ def class_name(type: str) -> str:
     return type.rpartition(".")[2]
 
 
-def settle_roles(findings: Sequence[Finding]) -> None:
+def settle_roles(findings: Sequence[PartialFailure]) -> None:
     """Backwards, since a chain shares the fate of its last error."""
     for finding in reversed(findings):
         if finding.successor and finding.successor.role in ("harmless", "handled", "survived"):
@@ -88,5 +88,5 @@ def settle_roles(findings: Sequence[Finding]) -> None:
             finding.role = "handled"
 
 
-def _is_wrapper(finding: Finding) -> bool:
+def _is_wrapper(finding: PartialFailure) -> bool:
     return bool(_WRAPPER.search(f"{class_name(finding.type)}: {finding.message[0][:400]}"))

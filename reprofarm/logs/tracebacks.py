@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from .finding import Finding
+from .finding import PartialFailure
 from .heads import Head, head_of, head_within, split_source
 from .lines import ATTENTION, Line
 from .native import NativeReader, frame_name
@@ -51,14 +51,14 @@ class Traceback:
 
 
 class TracebackReader:
-    def __init__(self, native: NativeReader, findings: list[Finding], quoted: list[tuple[int, int]]) -> None:
+    def __init__(self, native: NativeReader, findings: list[PartialFailure], quoted: list[tuple[int, int]]) -> None:
         self._native = native
         self._findings = findings
         self._quoted = quoted
         self._open: Traceback | None = None
-        self._growing: Finding | None = None  # the error whose message may go on
-        self._latest: Finding | None = None
-        self._chained: Finding | None = None  # the error that the next one follows from
+        self._growing: PartialFailure | None = None  # the error whose message may go on
+        self._latest: PartialFailure | None = None
+        self._chained: PartialFailure | None = None  # the error that the next one follows from
         self._previous: Line | None = None
 
     def read(self, line: Line) -> None:
@@ -184,11 +184,11 @@ class TracebackReader:
             self._open.strays += 1
         head = head_within(line)
         if head:
-            self._findings.append(Finding("exception", head.type, head.message, line, "clue"))
+            self._findings.append(PartialFailure("exception", head.type, head.message, line, "clue"))
 
     def _raise(self, head: Head, line: Line) -> None:
         # Indented and without a traceback, it may as well be a pasted docstring.
-        finding = Finding("exception", head.type, head.message, line, "clue" if line.indent >= 4 else "cause")
+        finding = PartialFailure("exception", head.type, head.message, line, "clue" if line.indent >= 4 else "cause")
         if self._open:
             finding.frames, finding.role = self._open.frames, self._open.role
             finding.is_warning = self._open.is_warning
@@ -214,7 +214,7 @@ def _is_pytest_error(line: Line) -> bool:
     return line.prefix.rstrip().endswith("E") and not line.record
 
 
-def _continues(finding: Finding, line: Line) -> bool:
+def _continues(finding: PartialFailure, line: Line) -> bool:
     """A message goes on until a new record, something that is plainly not a message, or a gap."""
     if len(finding.message) >= _MESSAGE_LINES or line.number - finding.line.number > ATTENTION:
         return False

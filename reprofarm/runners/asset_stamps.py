@@ -1,8 +1,8 @@
 """Tells whether the folders and files that a pool grants as assets have changed, without reading them."""
 
-from reprofarm.engine.client import Engine
+from reprofarm.containers.client import DockerEngine
 from reprofarm.hardware.host import THIS_HOST
-from reprofarm.runners.premises import premises_of
+from reprofarm.runners.docker.local_host import host_of
 from reprofarm.scenario.pool import RunnerConfig
 from reprofarm.scenario.schema import Setup
 
@@ -20,15 +20,15 @@ def asset_stamps(setup: Setup, config: RunnerConfig) -> dict[str, str | None]:
         return {}
     if shares_our_files(config):
         return dict(zip(paths, THIS_HOST.stamps(list(paths.values())), strict=True))
-    engine = Engine(config.host)
+    engine = DockerEngine(config.host)
     if not engine.is_over_ssh:
         return dict.fromkeys(paths)
-    with premises_of(config.name, engine).visit() as (_, host):
+    with host_of(config.name, engine).visit() as (_, host):
         return dict(zip(paths, host.stamps(list(paths.values())), strict=True))
 
 
 def shares_our_files(config: RunnerConfig) -> bool:
     """Says whether a runner's path is this machine's too. On a Slurm cluster, one that exists here is taken to be."""
     if config.engine == "docker":
-        return Engine(config.host).is_local
+        return DockerEngine(config.host).is_local
     return config.engine in ("process", "slurm")

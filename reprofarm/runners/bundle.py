@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 
 from reprofarm.agent import TRACE_FOLDER, WORKDIR
-from reprofarm.runners.protocol import Job
+from reprofarm.runners.base import Job
 from reprofarm.scenario.layout import FILE_NAMES
 from reprofarm.scenario.pins import pin_name
 from reprofarm.scenario.schema import Change

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 from msgspec.structs import asdict
 
 from reprofarm.agent import WORKDIR
-from reprofarm.engine.client import LABEL, Engine
-from reprofarm.engine.container import running_container
+from reprofarm.containers.client import LABEL, DockerEngine
+from reprofarm.containers.container import running_container
 from reprofarm.environment.usage import note_use
 from reprofarm.files import digest
 from reprofarm.hardware.devices import Device
-from reprofarm.runners.protocol import Job
+from reprofarm.runners.base import Job
 
 # These only judge a run or limit its time. The hardware is a request, and the devices that meet it count in its place.
 _NO_BEARING_ON_CACHES = ("expect", "fixes", "stand_in", "artifacts", "timeout", "ready_timeout", "hardware")
@@ -42,7 +42,7 @@ def kinds_of(devices: Sequence[Device], drivers: Mapping[str, str]) -> list[str]
     return sorted(f"{each.vendor} {each.model} {each.arch} {drivers.get(each.vendor or '')}" for each in devices)
 
 
-def open_caches(engine: Engine, job: Job, devices: Sequence[Device], drivers: Mapping[str, str]) -> Caches:
+def open_caches(engine: DockerEngine, job: Job, devices: Sequence[Device], drivers: Mapping[str, str]) -> Caches:
     owner = cache_key(job, job.environment.image, kinds_of(devices, drivers))
     paths = dict.fromkeys(_absolute(path, job) for path in job.setup.caches)
     options = {"Labels": {LABEL: "cache", f"{LABEL}.scenario": job.scenario}}
@@ -68,7 +68,7 @@ def _absolute(path: str, job: Job) -> str:
     return posixpath.normpath(home + path[1:] if path.startswith("~") else posixpath.join(WORKDIR, path))
 
 
-def _exists(engine: Engine, volume: str) -> bool:
+def _exists(engine: DockerEngine, volume: str) -> bool:
     from docker.errors import NotFound
 
     try:
@@ -77,7 +77,7 @@ def _exists(engine: Engine, volume: str) -> bool:
         return False
 
 
-def _open_to_the_user(engine: Engine, job: Job, caches: Caches) -> None:
+def _open_to_the_user(engine: DockerEngine, job: Job, caches: Caches) -> None:
     """A new volume belongs to root."""
     command, config = ["chmod", "a+rwx", *caches.paths], {"network_mode": "none", "mounts": caches.mounts}
     with running_container(

@@ -18,7 +18,7 @@ def models_to_fetch(setup: Setup, config: RunnerConfig) -> dict[str, str]:
     return {mount: address for mount, address in wanted.items() if address not in config.assets}
 
 
-def lacking_permission(setup: Setup, config: RunnerConfig, *, is_local: bool) -> str | None:
+def missing_permission(setup: Setup, config: RunnerConfig, *, is_local: bool) -> str | None:
     wanted = [*setup.needs, *(["network"] if setup.network_mode == "open" else [])]
     if lacking := [grant for grant in wanted if grant not in config.grants]:
         return f"does not grant {' or '.join(lacking)} (its owner can add that to `grants` in pool.yaml)"

@@ -4,11 +4,11 @@ from importlib import import_module
 from pathlib import Path
 
 from reprofarm.progress import Progress
-from reprofarm.runners.protocol import Runner
+from reprofarm.runners.base import Runner
 from reprofarm.scenario.pool import Pool, RunnerConfig
 
 _RUNNERS = {
-    "docker": "docker:DockerRunner",
+    "docker": "docker.runner:DockerRunner",
     "slurm": "slurm.runner:SlurmRunner",
     "kubernetes": "kubernetes.runner:KubernetesRunner",
     "process": "process.runner:ProcessRunner",

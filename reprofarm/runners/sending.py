@@ -8,13 +8,13 @@ import tempfile
 from collections.abc import Collection, Iterable, Iterator
 from typing import IO, Any
 
-from reprofarm.engine.client import Engine, Image, engine_faults
-from reprofarm.environment.bases import may_pull
-from reprofarm.environment.labels import LAYERS
-from reprofarm.environment.stock import all_images
-from reprofarm.environment.usage import Holds
+from reprofarm.containers.client import DockerEngine, Image, engine_faults
+from reprofarm.environment.images.bases import may_pull
+from reprofarm.environment.images.labels import LAYERS
+from reprofarm.environment.images.prune import all_images
+from reprofarm.environment.usage import ImageLocks
 from reprofarm.errors import FarmFault
-from reprofarm.files import cache_folder, digest, human_size, one_at_a_time
+from reprofarm.files import cache_folder, digest, human_size, named_lock
 from reprofarm.progress import Progress
 from reprofarm.runners.shipping import push_by_digest
 
@@ -22,10 +22,12 @@ _CHUNK_BYTES = 2**20
 
 
 class Sender:
-    def __init__(self, source: Engine, target: Engine, name: str, registry: str | None, progress: Progress) -> None:
+    def __init__(
+        self, source: DockerEngine, target: DockerEngine, name: str, registry: str | None, progress: Progress
+    ) -> None:
         self._source, self._target, self._name = source, target, name
         self._registry, self._progress = registry, progress
-        self._holds: dict[str, Holds] = {}
+        self._holds: dict[str, ImageLocks] = {}
 
     def send(self, image: str) -> str:
         """Returns its id there, which differs between Docker's two image stores. Raises FarmFault."""
@@ -34,12 +36,12 @@ class Sender:
         self._hold(tag)
         with engine_faults(f"sending the image to {self._name}"):
             if not (found := self._find(image, tag)):
-                with one_at_a_time(digest(self._target.host, tag)):
+                with named_lock(digest(self._target.host, tag)):
                     found = self._find(image, tag) or self._transfer(image, version)
         return str(found["Id"])
 
     def _hold(self, tag: str) -> None:
-        holds = Holds()
+        holds = ImageLocks()
         holds.take(tag)
         self._holds[tag] = holds
 

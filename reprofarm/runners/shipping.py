@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from reprofarm.engine.client import LABEL, Engine, engine_faults
+from reprofarm.containers.client import LABEL, DockerEngine, engine_faults
 from reprofarm.errors import FarmFault
-from reprofarm.files import digest, human_size, one_at_a_time
+from reprofarm.files import digest, human_size, named_lock
 from reprofarm.progress import Progress
 from reprofarm.scenario.pool import Pool
 
@@ -18,20 +18,20 @@ _MENDS = {
 _pushed: dict[tuple[str, str], str] = {}  # (image, registry) -> reference
 
 
-def building_engine(pool: Pool) -> Engine:
+def building_engine(pool: Pool) -> DockerEngine:
     """That of the pool's `builder`, else of its first Docker runner, else this machine's. Contacts nothing."""
     able = [runner for runner in pool.runners if runner.engine == "docker" and pool.builder in (None, runner.name)]
-    return Engine(able[0].host if able else None)
+    return DockerEngine(able[0].host if able else None)
 
 
-def push_by_digest(engine: Engine, image: str, registry: str, progress: Progress) -> str:
+def push_by_digest(engine: DockerEngine, image: str, registry: str, progress: Progress) -> str:
     """Pushes the image with this id, once in a process, and returns `REGISTRY/reprofarm@sha256:...`.
 
     A later process pushes again, which sends only the layers that the registry lacks. Raises FarmFault.
     """
     key, repository = (image, registry), f"{registry}/{LABEL}"
     if key not in _pushed:
-        with one_at_a_time(digest("push", image, registry)), engine_faults(f"pushing the image to {registry}"):
+        with named_lock(digest("push", image, registry)), engine_faults(f"pushing the image to {registry}"):
             if key not in _pushed:
                 with progress.step(f"Pushing the image to {registry}"), _tagged(engine, image, repository) as tag:
                     _pushed[key] = f"{repository}@{_push(engine, repository, tag, progress)}"
@@ -39,7 +39,7 @@ def push_by_digest(engine: Engine, image: str, registry: str, progress: Progress
 
 
 @contextmanager
-def _tagged(engine: Engine, image: str, repository: str) -> Iterator[str]:
+def _tagged(engine: DockerEngine, image: str, repository: str) -> Iterator[str]:
     """A tag that stayed in the engine would keep the image from `gc`. Taking its only tag would remove it."""
     found = engine.inspect(image)
     tag = found["Id"].rpartition(":")[2][:32]
@@ -52,7 +52,7 @@ def _tagged(engine: Engine, image: str, repository: str) -> Iterator[str]:
             engine.api.remove_image(f"{repository}:{tag}", noprune=True)
 
 
-def _push(engine: Engine, repository: str, tag: str, progress: Progress) -> str:
+def _push(engine: DockerEngine, repository: str, tag: str, progress: Progress) -> str:
     sent: dict[str, int] = {}
     pushed, problem = None, "the push ended early"
     for event in engine.api.push(repository, tag, stream=True, decode=True):

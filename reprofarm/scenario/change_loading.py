@@ -19,11 +19,11 @@ from reprofarm.scenario.readers import (
     mapping_of,
     one_line,
     record,
-    spelled,
+    scalar,
     text,
 )
 from reprofarm.scenario.schema import Change, Hardware
-from reprofarm.scenario.spellings import parse_asset_address, parse_env_name, parse_image, parse_mount_point
+from reprofarm.scenario.values import parse_asset_address, parse_env_name, parse_image, parse_mount_point
 from reprofarm.vendors import VENDOR_NAMES
 
 HARDWARE_KEYS: Keys = {
@@ -31,7 +31,7 @@ HARDWARE_KEYS: Keys = {
     "model": one_line,
     "arch": lambda node: one_line(node).lower(),
     "count": integer(1, 1024),
-    "min_vram": spelled(parse_size),
+    "min_vram": scalar(parse_size),
     "driver": one_line,
     "exclusive": flag,
     "partition": flag,
@@ -48,7 +48,7 @@ def read_pins(node: Node) -> tuple[str, ...]:
 def _pin(node: Node) -> str:
     if isinstance(node.content, dict):
         raise node.error("expected pins, found a mapping; write a list such as [vllm==0.5.0]")
-    return spelled(parse_pin)(node)
+    return scalar(parse_pin)(node)
 
 
 def _env_value(node: Node) -> str | None:
@@ -56,13 +56,13 @@ def _env_value(node: Node) -> str | None:
 
 
 SHARED_KEYS: Keys = {
-    "image": spelled(parse_image),
+    "image": scalar(parse_image),
     "launch": text,
     "hardware": record(Hardware, HARDWARE_KEYS),
     "pins": read_pins,
-    "as_of": spelled(parse_moment),
+    "as_of": scalar(parse_moment),
     "env": mapping_of(_env_value, key=parse_env_name),
-    "assets": mapping_of(spelled(parse_asset_address), key=parse_mount_point),
+    "assets": mapping_of(scalar(parse_asset_address), key=parse_mount_point),
 }
 
 
@@ -74,7 +74,7 @@ def change_keys(locate: Callable[[str], Path]) -> Keys:
             raise BadInput("expected a file, found a URL; download the diff and name the file")
         return read_patch(locate(name))
 
-    return {**SHARED_KEYS, "patch": spelled(patch)}
+    return {**SHARED_KEYS, "patch": scalar(patch)}
 
 
 def build_change(node: Node, fields: dict[str, Any]) -> Change:

@@ -11,14 +11,14 @@ from reprofarm.errors import BadInput
 from reprofarm.redaction import Redactor, remember
 from reprofarm.scenario.change_loading import HARDWARE_KEYS, read_pins
 from reprofarm.scenario.document import Node, parse_document
+from reprofarm.scenario.messages import quoted
 from reprofarm.scenario.named_files import read_patch
 from reprofarm.scenario.pins import is_vendor_pin, pin_name
 from reprofarm.scenario.quantities import parse_moment
 from reprofarm.scenario.readers import read_fields
 from reprofarm.scenario.schema import Change, Hardware, Setup
 from reprofarm.scenario.secrets import secrets_of_change
-from reprofarm.scenario.spellings import parse_env_name, parse_image
-from reprofarm.scenario.wording import quoted
+from reprofarm.scenario.values import parse_env_name, parse_image
 from reprofarm.vendors import VENDOR_NAMES
 
 T = TypeVar("T")

@@ -1,8 +1,8 @@
 """The setups that a user's `--setup` and `--fix` mean."""
 
 from reprofarm.errors import BadInput
+from reprofarm.scenario.messages import quoted, suggestion
 from reprofarm.scenario.schema import Scenario, Setup
-from reprofarm.scenario.wording import quoted, suggestion
 
 
 def setups_named(scenario: Scenario, name: str | None) -> tuple[Setup, ...]:

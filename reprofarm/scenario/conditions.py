@@ -13,11 +13,11 @@ from reprofarm.scenario.readers import (
     number,
     read_fields,
     record,
-    spelled,
+    scalar,
     text,
 )
 from reprofarm.scenario.schema import Bug, Expect, Healthy, Metric, Probe, Setup
-from reprofarm.scenario.spellings import compile_regex, parse_exception_name, parse_http_target, parse_signal
+from reprofarm.scenario.values import compile_regex, parse_exception_name, parse_http_target, parse_signal
 
 
 def _sought_text(node: Node) -> str:
@@ -49,28 +49,28 @@ def _metric(node: Node) -> Metric:
 
 
 _BUG_KEYS: Keys = {
-    "exception": spelled(parse_exception_name),
+    "exception": scalar(parse_exception_name),
     "message": _sought_text,
     "log": _sought_text,
     "regex": _regex,
     "exit": _exit_code,
-    "signal": spelled(parse_signal),
+    "signal": scalar(parse_signal),
     "status": integer(100, 599),
     "reply": choice("degenerate", "diverged"),
-    "min_share": spelled(parse_share),
+    "min_share": scalar(parse_share),
     "metric": _metric,
     "hang": flag,
 }
 _HEALTHY_KEYS: Keys = {"log": _sought_text, "regex": _regex}
 _PROBE_KEYS: Keys = {
     "chat": text,
-    "http": spelled(parse_http_target),
+    "http": scalar(parse_http_target),
     "run": text,
     "model": text,
     "params": mapping_of(json_value),
     "json": json_value,
     "contains": _sought_text,
-    "timeout": spelled(parse_duration),
+    "timeout": scalar(parse_duration),
     "repeat": integer(1, 100_000),
     "concurrency": integer(1, 1024),
 }

@@ -12,8 +12,8 @@ import yaml
 from msgspec.structs import replace
 
 from reprofarm.errors import BadInput
+from reprofarm.scenario.messages import quoted
 from reprofarm.scenario.syntax_errors import explain
-from reprofarm.scenario.wording import quoted
 from reprofarm.value import Value
 
 MAX_BYTES = 2**20

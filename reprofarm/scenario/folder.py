@@ -139,14 +139,14 @@ def _archive_of(folder: Path, entries: Iterable[_Entry], prefix: str = "") -> by
             elif entry.content is None:
                 member.type = tarfile.DIRTYPE
             else:
-                content = as_a_shell_needs(entry.path, entry.content)
+                content = with_unix_line_endings(entry.path, entry.content)
                 member.size = len(content)
                 member.mode = 0o777 if entry.is_program else 0o666
             archive.addfile(member, io.BytesIO(content))
     return buffer.getvalue()
 
 
-def as_a_shell_needs(path: Path, content: bytes) -> bytes:
+def with_unix_line_endings(path: Path, content: bytes) -> bytes:
     """A shell script saved on Windows would fail for its BOM and CRLF, which are not the bug."""
     if path.suffix != ".sh" or b"\0" in content:
         return content

@@ -110,8 +110,8 @@ def _scalar(kind: inspect.Type) -> Schema:
 
 def _choice(words: tuple[Any, ...]) -> Schema:
     """The list is what an editor offers, and the pattern lets any letter case pass."""
-    spelled = ("".join(f"[{c.lower()}{c.upper()}]" if c.isalpha() else c for c in str(word)) for word in words)
-    return {"anyOf": [{"enum": [*words, None]}, {"type": "string", "pattern": f"^({'|'.join(spelled)})$"}]}
+    scalar = ("".join(f"[{c.lower()}{c.upper()}]" if c.isalpha() else c for c in str(word)) for word in words)
+    return {"anyOf": [{"enum": [*words, None]}, {"type": "string", "pattern": f"^({'|'.join(scalar)})$"}]}
 
 
 def _object(keys: dict[str, Schema], required: list[str] | None = None) -> Schema:

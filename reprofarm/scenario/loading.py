@@ -23,40 +23,40 @@ from reprofarm.scenario.readers import (
     read_fields,
     read_versioned_fields,
     record,
-    spelled,
+    scalar,
     text,
 )
 from reprofarm.scenario.schema import FORMAT, REPORTED, Expect, Need, Network, Reference, Replies, Scenario, Setup
 from reprofarm.scenario.secrets import secrets_of_setup
-from reprofarm.scenario.spellings import parse_apt_name, parse_http_url, parse_name, parse_tag
+from reprofarm.scenario.values import parse_apt_name, parse_http_url, parse_name, parse_tag
 from reprofarm.text import decode, printable, read_text
 
 GENERIC_STAND_IN = "This is a reduction, not the setup as reported."
 
 _SCENARIO_KEYS: Keys = {
     "title": one_line,
-    "source": spelled(str),
+    "source": scalar(str),
     "status": choice("open", "fixed"),
-    "tags": list_of(spelled(parse_tag)),
-    "assumed": list_of(spelled(str)),
+    "tags": list_of(scalar(parse_tag)),
+    "assumed": list_of(scalar(str)),
 }
 _SETUP_KEYS: Keys = {
     **SHARED_KEYS,
-    "stand_in": spelled(str),
-    "missing": list_of(spelled(str)),
-    "apt": list_of(spelled(parse_apt_name)),
+    "stand_in": scalar(str),
+    "missing": list_of(scalar(str)),
+    "apt": list_of(scalar(parse_apt_name)),
     "build": list_of(text),
-    "ready": spelled(parse_http_url),
+    "ready": scalar(parse_http_url),
     "probes": list_of(read_probe),
-    "replies": record(Replies, {"file": spelled(str), "field": spelled(str)}, required=["file"]),
-    "artifacts": list_of(spelled(str)),
-    "caches": list_of(spelled(str)),
-    "timeout": spelled(parse_duration),
-    "ready_timeout": spelled(parse_duration),
+    "replies": record(Replies, {"file": scalar(str), "field": scalar(str)}, required=["file"]),
+    "artifacts": list_of(scalar(str)),
+    "caches": list_of(scalar(str)),
+    "timeout": scalar(parse_duration),
+    "ready_timeout": scalar(parse_duration),
     "network": choice(*get_args(Network)),
     "needs": list_of(choice(*get_args(Need))),
-    "memory": spelled(parse_size),
-    "shm": spelled(parse_size),
+    "memory": scalar(parse_size),
+    "shm": scalar(parse_size),
 }
 
 
@@ -93,7 +93,7 @@ def _setup_keys(files: NamedFiles, inherited: Expect | None) -> Keys:
     fix_keys = change_keys(files.locate)
     return {
         **_SETUP_KEYS,
-        "snapshot": spelled(lambda name: read_snapshot(files.locate(name))),
+        "snapshot": scalar(lambda name: read_snapshot(files.locate(name))),
         "reference": partial(_reference, files),
         "expect": lambda node: read_expect(node, inherited),
         "fixes": mapping_of(lambda node: build_change(node, read_fields(node, fix_keys)), key=parse_name),
@@ -104,7 +104,7 @@ def _reference(files: NamedFiles, node: Node) -> Reference:
     tolerance = read_fields(node, {"file": text, "tolerance": number}, required=["file"]).get("tolerance")
     if tolerance is not None and tolerance < 0:
         raise node.at("tolerance").error("cannot be negative")
-    return spelled(partial(read_reference, files, tolerance=tolerance))(node.at("file"))
+    return scalar(partial(read_reference, files, tolerance=tolerance))(node.at("file"))
 
 
 def _setup(name: str, fields: dict[str, Any], node: Node) -> Setup:

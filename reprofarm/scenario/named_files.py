@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 
 from reprofarm.errors import BadInput
+from reprofarm.scenario.messages import quoted
 from reprofarm.scenario.package_lists import parse_package_list
 from reprofarm.scenario.schema import Reference
-from reprofarm.scenario.wording import quoted
 from reprofarm.text import read_text
 
 MAX_BYTES = 8 * 2**20

@@ -3,7 +3,7 @@
 import re
 
 from reprofarm.errors import BadInput
-from reprofarm.scenario.wording import quoted
+from reprofarm.scenario.messages import quoted
 
 NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?"
 MAX_LENGTH = 1000

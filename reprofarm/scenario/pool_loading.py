@@ -9,6 +9,7 @@ from typing import get_args
 from reprofarm.errors import BadInput
 from reprofarm.scenario.change_loading import build_change, change_keys
 from reprofarm.scenario.document import Node
+from reprofarm.scenario.messages import quoted, suggestion
 from reprofarm.scenario.pool import ENGINE_OF, ENGINES, FORMAT, Grant, Pool, RunnerConfig, Stack
 from reprofarm.scenario.readers import (
     Keys,
@@ -19,18 +20,17 @@ from reprofarm.scenario.readers import (
     mapping_of,
     read_fields,
     read_versioned_fields,
-    spelled,
+    scalar,
 )
-from reprofarm.scenario.spellings import parse_asset_address, parse_http_url, parse_image, parse_name, parse_tag
-from reprofarm.scenario.wording import quoted, suggestion
+from reprofarm.scenario.values import parse_asset_address, parse_http_url, parse_image, parse_name, parse_tag
 
 _RUNNER_KEYS: Keys = {
     "engine": choice(*ENGINES),
-    "host": spelled(str),
+    "host": scalar(str),
     "slots": integer(1, 4096),
     "grants": list_of(choice(*get_args(Grant))),
-    "partition": spelled(str),
-    "namespace": spelled(str),
+    "partition": scalar(str),
+    "namespace": scalar(str),
 }
 
 
@@ -46,10 +46,10 @@ def load_pool(path: Path) -> Pool:
 def _pool_keys(folder: Path) -> Keys:
     return {
         "runners": partial(_runners, folder),
-        "builder": spelled(str),
-        "registry": spelled(_registry),
-        "wheels": list_of(spelled(partial(_wheel_source, folder))),
-        "images": mapping_of(spelled(parse_image), key=parse_image),
+        "builder": scalar(str),
+        "registry": scalar(_registry),
+        "wheels": list_of(scalar(partial(_wheel_source, folder))),
+        "images": mapping_of(scalar(parse_image), key=parse_image),
         "stacks": mapping_of(partial(_stack, folder), key=parse_name),
     }
 
@@ -62,7 +62,7 @@ def _runners(folder: Path, node: Node) -> tuple[RunnerConfig, ...]:
 
 
 def _runner(name: str, node: Node, folder: Path) -> RunnerConfig:
-    path = spelled(partial(_local_path, folder) if _is_local(node) else _remote_path)
+    path = scalar(partial(_local_path, folder) if _is_local(node) else _remote_path)
     keys = {**_RUNNER_KEYS, "assets": mapping_of(path, key=_asset_key), "stand_in_root": path}
     stated = node.entries().get("engine")
     engine = "docker" if stated is None or stated.is_null else keys["engine"](stated)
@@ -111,7 +111,7 @@ def _registry(written: str) -> str:
 
 
 def _stack(folder: Path, node: Node) -> Stack:
-    keys = {**change_keys(lambda name: Path(_local_path(folder, name))), "tags": list_of(spelled(parse_tag))}
+    keys = {**change_keys(lambda name: Path(_local_path(folder, name))), "tags": list_of(scalar(parse_tag))}
     fields = read_fields(node, keys)
     tags = fields.pop("tags", ())
     return Stack(build_change(node, fields), tags)

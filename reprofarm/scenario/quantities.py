@@ -5,7 +5,7 @@ import unicodedata
 from datetime import UTC, datetime, timedelta
 
 from reprofarm.errors import BadInput
-from reprofarm.scenario.wording import quoted
+from reprofarm.scenario.messages import quoted
 
 MAX_SECONDS = 30 * 86400
 

@@ -21,8 +21,8 @@ from msgspec.structs import replace
 
 from reprofarm.errors import BadInput
 from reprofarm.scenario.document import MAX_BYTES, Node, parse_document
+from reprofarm.scenario.messages import nearest, quoted, suggestion
 from reprofarm.scenario.syntax_errors import slip_in
-from reprofarm.scenario.wording import nearest, quoted, suggestion
 from reprofarm.text import read_text
 
 T = TypeVar("T")
@@ -76,7 +76,7 @@ def mapping_of(value: Reader[T], key: Callable[[str], str] = str) -> Reader[dict
         values: dict[str, T] = {}
         for written, entry in _entries(node).items():
             key_node = Node(written, entry.file, entry.line, label=node.label)
-            name = spelled(key)(key_node)
+            name = scalar(key)(key_node)
             if name in values:
                 raise key_node.error(f"{quoted(written)} is given twice; keep one")
             values[name] = value(entry)
@@ -85,7 +85,7 @@ def mapping_of(value: Reader[T], key: Callable[[str], str] = str) -> Reader[dict
     return read
 
 
-def spelled(parse: Callable[[str], T]) -> Reader[T]:
+def scalar(parse: Callable[[str], T]) -> Reader[T]:
     """Read a scalar with `parse`, and give its BadInput the scalar's place."""
 
     def read(node: Node) -> T:
@@ -130,7 +130,7 @@ def integer(lowest: int, highest: int) -> Reader[int]:
             raise BadInput(f"expected a whole number from {lowest} to {highest}, found {quoted(written)}")
         return int(written)
 
-    return spelled(parse)
+    return scalar(parse)
 
 
 def number(node: Node) -> float:
@@ -148,7 +148,7 @@ def choice(*options: str) -> Reader[str]:
             raise BadInput(f"unknown value {quoted(written)}; {suggestion(written, options)}")
         return written.lower()
 
-    return spelled(parse)
+    return scalar(parse)
 
 
 def json_value(node: Node) -> Any:

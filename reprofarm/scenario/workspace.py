@@ -8,9 +8,9 @@ from typing import Self
 from reprofarm.errors import BadInput
 from reprofarm.scenario.layout import FILE_NAMES, holds_scenario
 from reprofarm.scenario.loading import load_scenario
+from reprofarm.scenario.messages import quoted, suggestion
 from reprofarm.scenario.pool import Pool
 from reprofarm.scenario.schema import Scenario
-from reprofarm.scenario.wording import quoted, suggestion
 from reprofarm.value import Value
 
 

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from reprofarm.environment.catalogue import find_base
-from reprofarm.environment.locking import lock_path
+from reprofarm.environment.locks.resolver import lock_path
 from reprofarm.errors import BadInput
 from reprofarm.files import digest
 from reprofarm.scenario.folder import folder_digest
@@ -20,7 +20,7 @@ Loaded = TypeVar("Loaded", Setup, Change)
 
 
 class RunInputs(Value, frozen=True, kw_only=True, gc=False):
-    setup: str  # the unchanged setup; see `definition_of`
+    setup: str  # the unchanged setup; see `setup_digest`
     change: str | None = None  # see `change_digest`
     files: str  # the scenario's own files, also those that are too large to be copied into a result
     lock: str | None = None  # the setup's lock file, if it had one
@@ -42,7 +42,7 @@ def read_run_inputs(
     """Returns all but the assets, which may change from one run to the next."""
     image = change.image if change and change.image else setup.image
     return RunInputs(
-        setup=definition_of(setup),
+        setup=setup_digest(setup),
         change=change_digest(change),
         files=files,
         lock=lock_digest(scenario, setup),
@@ -52,7 +52,7 @@ def read_run_inputs(
     )
 
 
-def definition_of(setup: Setup) -> str:
+def setup_digest(setup: Setup) -> str:
     """The same for runs that were asked to do the same, so that only those are counted together."""
     return digest(_through_the_schema(replace(setup, fixes={})))
 

@@ -9,17 +9,17 @@ from reprofarm.errors import BadInput
 from reprofarm.files import digest
 from reprofarm.hardware.host import THIS_HOST
 from reprofarm.runners.asset_stamps import shares_our_files
-from reprofarm.scenario.folder import as_a_shell_needs, own_entries, own_files_digest
+from reprofarm.scenario.folder import own_entries, own_files_digest, with_unix_line_endings
 from reprofarm.scenario.pool import Pool
 from reprofarm.scenario.schema import Change, Scenario, Setup
 from reprofarm.scenario.workspace import Workspace
-from reprofarm.store.inputs import RunInputs, change_digest, definition_of, lock_digest, recipe_digest
+from reprofarm.store.inputs import RunInputs, change_digest, lock_digest, recipe_digest, setup_digest
 from reprofarm.store.results import MAX_COPIED_BYTES
 
 FILES = "the scenario's files"
 
 
-class Present:
+class CurrentWorkspace:
     """The workspace as it is now. Each thing is looked at once, and no other machine is asked."""
 
     def __init__(self, workspace: Workspace, pool: Pool) -> None:
@@ -52,7 +52,7 @@ class Present:
             return []
         setup = _setup_named(scenario, setup_name)
         changes = self.changes_of_run(scenario, setup_name, inputs)
-        if setup is None or definition_of(setup) != inputs.setup:
+        if setup is None or setup_digest(setup) != inputs.setup:
             changes.insert(0, "the setup")
         return changes
 
@@ -91,7 +91,9 @@ def copied_files_digest(folder: Path) -> str | None:
         return None
     try:
         copied = [entry for entry in own_entries(folder) if _is_copied(folder / entry)]
-        return digest([(bytes(entry), as_a_shell_needs(entry, (folder / entry).read_bytes())) for entry in copied])
+        return digest(
+            [(bytes(entry), with_unix_line_endings(entry, (folder / entry).read_bytes())) for entry in copied]
+        )
     except (OSError, BadInput):
         return None
 

@@ -13,11 +13,11 @@ import msgspec
 
 from reprofarm.errors import BadInput, FarmFault
 from reprofarm.files import write_atomically
-from reprofarm.runners.recording import LOG_NAME
+from reprofarm.runners.agent_client import LOG_NAME
 from reprofarm.scenario.folder import ScenarioFiles
 from reprofarm.scenario.layout import FILE_NAMES
+from reprofarm.scenario.messages import quoted
 from reprofarm.scenario.schema import Scenario
-from reprofarm.scenario.wording import quoted
 from reprofarm.store.drafts import claimed_draft
 from reprofarm.store.inputs import RunInputs
 from reprofarm.store.order import latest_time, time_after

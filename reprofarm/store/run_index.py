@@ -28,7 +28,7 @@ _RUN_ID = re.compile(r"\d{8}T\d{6}\.\d{3}Z-")
 _LONGEST_GIST = 400
 
 
-class Run(Value, frozen=True, array_like=True, gc=False):
+class IndexedRun(Value, frozen=True, array_like=True, gc=False):
     id: str
     stamp: str  # of its result.json, when it was read
     scenario: str
@@ -39,7 +39,7 @@ class Run(Value, frozen=True, array_like=True, gc=False):
     hardware: str
     has_stand_in: bool
     change: str | None
-    definition: str  # see `definition_of`
+    definition: str  # see `setup_digest`
     inputs: RunInputs | None
     copied_files: str | None  # a digest of its copy of the scenario, if it did not record its inputs
     runner: str | None
@@ -54,13 +54,13 @@ class Run(Value, frozen=True, array_like=True, gc=False):
 
 
 class Indexed(NamedTuple):
-    runs: list[Run]  # oldest first
+    runs: list[IndexedRun]  # oldest first
     damaged: list[str]  # each names its file
 
 
 class _Stored(Value, frozen=True):
     recipe: str
-    runs: list[Run]
+    runs: list[IndexedRun]
 
 
 def index_runs(results: Results) -> Indexed:
@@ -87,7 +87,7 @@ def hardware_of(result: Result) -> str:
     return (asked.model or asked.arch or asked.vendor or "any device") if asked else "CPU"
 
 
-def _load(results: Results) -> dict[str, Run]:
+def _load(results: Results) -> dict[str, IndexedRun]:
     with suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):
         stored = msgspec.msgpack.decode((results.root / INDEX_NAME).read_bytes(), type=_Stored)
         if stored.recipe == _RECIPE:
@@ -114,11 +114,11 @@ def read_run(results: Results, run_id: str) -> Result:
         raise BadInput("is damaged: it is not UTF-8", file=results.root / run_id / RESULT_NAME) from None
 
 
-def _read(results: Results, run_id: str, stamp: str) -> Run:
+def _read(results: Results, run_id: str, stamp: str) -> IndexedRun:
     result = read_run(results, run_id)
     gist = "" if result.verdict == "clean" else str(result.failure or result.reason)
     secrets = secrets_of_setup(result.as_run) | secrets_of_files(results.root / run_id / "scenario")
-    return Run(
+    return IndexedRun(
         id=run_id,
         stamp=stamp,
         scenario=result.scenario,

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from reprofarm.studies.effect import why_cut_short, why_no_effect, why_nothing_is_installed
-from reprofarm.studies.tally import Tally
+from reprofarm.studies.tally import RunCounts
 from reprofarm.studies.trial import Trial
 from reprofarm.verdict.sequential import (
     DEFAULT_BUDGET,
-    SIGHTINGS_NEEDED,
+    REPRODUCTIONS_NEEDED,
     Decision,
     clean_runs_for,
     confidence,
@@ -25,8 +25,8 @@ _OUT_OF_TIME: tuple[Decision, str] = ("unproven", "The time ran out before the a
 class Comparison(NamedTuple):
     verdict: Decision
     reason: str
-    before: Tally
-    after: Tally
+    before: RunCounts
+    after: RunCounts
     is_void: bool = False  # the change did not take effect, or the changed runs skipped the work
 
     @property
@@ -45,15 +45,15 @@ def compare(
     before: Trial,
     afters: Mapping[str, Trial],
     budget: int = DEFAULT_BUDGET,
-    baseline: Tally | None = None,
+    baseline: RunCounts | None = None,
     must_stop: Callable[[], bool] = lambda: False,
 ) -> dict[str, Comparison]:
     """Each change has `budget` runs, both sides counted; the unchanged runs serve all of them.
 
     `baseline` holds unchanged runs that were already made. They must not have been picked for their verdicts.
     """
-    spare = [result for result in (baseline.results if baseline else ()) if Tally(result).runs]
-    unchanged, changed = Tally(), {name: Tally() for name in afters}
+    spare = [result for result in (baseline.results if baseline else ()) if RunCounts(result).runs]
+    unchanged, changed = RunCounts(), {name: RunCounts() for name in afters}
     settled: dict[str, Comparison] = {}
     while pending := [name for name in afters if name not in settled]:
         pair = unchanged.runs + 1
@@ -67,12 +67,14 @@ def compare(
                 _run_once(afters[name], changed[name], f"Pair {pair}, with {name}:")
             outcome = _outcome(unchanged, changed[name], budget)
             if cause := _why_void(before, afters[name], unchanged, changed[name], outcome):
-                settled[name] = Comparison("unproven", cause, Tally(*unchanged.results), changed[name], is_void=True)
+                settled[name] = Comparison(
+                    "unproven", cause, RunCounts(*unchanged.results), changed[name], is_void=True
+                )
                 continue
             if outcome is None and must_stop():
                 outcome = _OUT_OF_TIME
             if outcome:
-                settled[name] = Comparison(*outcome, Tally(*unchanged.results), changed[name])
+                settled[name] = Comparison(*outcome, RunCounts(*unchanged.results), changed[name])
         before.stay_on(unchanged.results[-1].devices, like=before)
     return {name: settled[name] for name in afters}
 
@@ -94,7 +96,7 @@ def tighten(comparison: Comparison, after: Trial, max_rate: float, budget: int) 
 
 
 def _why_void(
-    before: Trial, after: Trial, unchanged: Tally, changed: Tally, outcome: tuple[Decision, str] | None
+    before: Trial, after: Trial, unchanged: RunCounts, changed: RunCounts, outcome: tuple[Decision, str] | None
 ) -> str | None:
     """Returns why the changed runs say nothing of the change, or None."""
     if not changed.runs:
@@ -108,14 +110,14 @@ def _why_void(
     return why_cut_short(changed.results, unchanged.sightings, before.farm.results) if is_fixed else None
 
 
-def _run_once(trial: Trial, tally: Tally, title: str) -> None:
+def _run_once(trial: Trial, tally: RunCounts, title: str) -> None:
     """A fault of the farm is no run, so it is made again."""
     wanted = tally.runs + 1
     while tally.runs < wanted and not tally.is_hopeless:
         tally.results.append(trial.run(title))
 
 
-def _outcome(before: Tally, after: Tally, budget: int) -> tuple[Decision, str] | None:
+def _outcome(before: RunCounts, after: RunCounts, budget: int) -> tuple[Decision, str] | None:
     for side, tally in (("unchanged", before), ("changed", after)):
         if tally.is_hopeless:
             return "unproven", f"The {side} setup could not be run: {tally.results[-1].reason}"
@@ -127,12 +129,12 @@ def _outcome(before: Tally, after: Tally, budget: int) -> tuple[Decision, str] |
     return decision and (decision, _reason(decision, before, after, budget))
 
 
-def _is_beyond_the_probes(before: Tally, after: Tally) -> bool:
+def _is_beyond_the_probes(before: RunCounts, after: RunCounts) -> bool:
     came_late = any(result.evidence and result.evidence.server for result in before.sightings)
     return came_late and not after.telling.as_run.probes and after.count("clean") == after.runs
 
 
-def _reason(decision: Decision, before: Tally, after: Tally, budget: int) -> str:
+def _reason(decision: Decision, before: RunCounts, after: RunCounts, budget: int) -> str:
     sightings = f"The bug appeared in {before.seen} of {before.runs} unchanged runs"
     if decision == "fixed":
         percent = math.ceil(highest_rate(after.runs) * 1000) / 10
@@ -146,4 +148,4 @@ def _reason(decision: Decision, before: Tally, after: Tally, budget: int) -> str
     if not before.seen:
         otherwise = f" {before.telling.reason}" if before.count("different") else ""
         return f"{sightings}, so there is nothing to show fixed.{otherwise}"
-    return f"{sightings}. Proof needs {SIGHTINGS_NEEDED}, which a budget of {budget} runs cannot reach: raise --budget."
+    return f"{sightings}. Proof needs {REPRODUCTIONS_NEEDED}, which a budget of {budget} runs cannot reach: raise --budget."

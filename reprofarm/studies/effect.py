@@ -45,7 +45,7 @@ def _is_same_version(one: str, other: str) -> bool:
 def _allows(pin: str, installed: str, locked: str | None) -> bool:
     from packaging.requirements import Requirement
 
-    from reprofarm.environment.vendor_builds import allows
+    from reprofarm.environment.locks.vendor_builds import allows
 
     requirement = Requirement(pin)
     if requirement.url:
@@ -65,11 +65,11 @@ def why_no_effect(changed: Sequence[Result]) -> str | None:
 def why_cut_short(changed: Sequence[Result], failed: Sequence[Result], store: Results) -> str | None:
     """Returns how a clean run fell short of the `failed` ones, which had the bug. None if it got as far."""
     clean = next((result for result in changed if result.verdict == "clean"), None)
-    shortfall = _shortfall(clean, failed, store) if clean and failed else None
-    if shortfall is None:
+    mismatch = _shortfall(clean, failed, store) if clean and failed else None
+    if mismatch is None:
         return None
     advice = "If it does the work all the same, add `expect.healthy` with a line that shows so."
-    return f"The changed run never got as far as the failing one had: {shortfall}. {advice}"
+    return f"The changed run never got as far as the failing one had: {mismatch}. {advice}"
 
 
 def why_nothing_is_installed(change: Change | None, before: Environment, after: Environment) -> str | None:
@@ -109,11 +109,11 @@ def _shortfall(clean: Result, failed: Sequence[Result], store: Results) -> str |
         return None
     if clean.evidence.ran_work is False and any(each.evidence and each.evidence.ran_work for each in failed):
         return "its launch ran no program"
-    from reprofarm.verdict.progress import Progress, line_never_reached
+    from reprofarm.verdict.progress import LogProgress, line_never_reached
 
     with suppress(FileNotFoundError):  # `gc` may have removed a stored run
-        reached = [Progress(_judged_log(each, store), each.as_run.expect.bug) for each in failed[:MOST_COMPARED]]
-        if line := line_never_reached(reached, Progress(_judged_log(clean, store))):
+        reached = [LogProgress(_judged_log(each, store), each.as_run.expect.bug) for each in failed[:MOST_COMPARED]]
+        if line := line_never_reached(reached, LogProgress(_judged_log(clean, store))):
             return f"it did not get to the line “{line}”"
     return None
 

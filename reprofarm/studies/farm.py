@@ -4,13 +4,13 @@ import os
 import threading
 from functools import cached_property
 
-from reprofarm.engine.presence import why_no_engine
+from reprofarm.containers.presence import why_no_engine
 from reprofarm.errors import BadInput
 from reprofarm.progress import Progress
-from reprofarm.runners.protocol import Runner
+from reprofarm.runners.base import Runner
 from reprofarm.runners.registry import make_runner
+from reprofarm.scenario.messages import quoted, suggestion
 from reprofarm.scenario.pool import Pool, RunnerConfig
-from reprofarm.scenario.wording import quoted, suggestion
 from reprofarm.scenario.workspace import Workspace
 from reprofarm.store.results import Results
 

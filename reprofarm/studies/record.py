@@ -12,9 +12,9 @@ from reprofarm.scenario.schema import Change
 from reprofarm.store.summary import Summary
 from reprofarm.studies.farm import Farm
 from reprofarm.studies.placement import place
-from reprofarm.studies.repro import whole_change
+from reprofarm.studies.repro import combined_change
 from reprofarm.studies.summary import summarize
-from reprofarm.studies.tally import Tally
+from reprofarm.studies.tally import RunCounts
 from reprofarm.studies.trial import Trial
 from reprofarm.verdict.recorded import Recorded
 from reprofarm.verdict.reply_checks import replies_of
@@ -38,9 +38,9 @@ def record(
     ]
     if not setups:
         raise BadInput(f"{scenario.name} names no file to record into; add 'reference: {{file: reference.json}}'")
-    placed, passed_over = place(farm, scenario, [(each, whole_change(each, fix, change)) for each in setups], runner)
+    placed, passed_over = place(farm, scenario, [(each, combined_change(each, fix, change)) for each in setups], runner)
     result = placed.run() if isinstance(placed, Trial) else placed
-    summary = summarize(Tally(result), farm.results, passed_over)
+    summary = summarize(RunCounts(result), farm.results, passed_over)
     if result.verdict != "clean" or result.evidence is None or result.as_run.reference is None:
         return summary, None
     replies = tuple(replies_of(result.as_run, result.evidence))

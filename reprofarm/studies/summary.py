@@ -3,12 +3,12 @@
 from reprofarm.scenario.changes import describe_change
 from reprofarm.store.results import Results
 from reprofarm.store.summary import PassedOver, Probing, Summary
-from reprofarm.studies.tally import Tally
+from reprofarm.studies.tally import RunCounts
 from reprofarm.verdict.evidence import Exchange
 from reprofarm.verdict.rates import rate_of
 
 
-def summarize(tally: Tally, store: Results, passed_over: tuple[PassedOver, ...] = ()) -> Summary:
+def summarize(tally: RunCounts, store: Results, passed_over: tuple[PassedOver, ...] = ()) -> Summary:
     telling = tally.telling
     log = store.log_path(telling)
     return Summary(

@@ -8,7 +8,7 @@ FAULTS_IN_A_ROW = 3
 _PRECEDENCE: tuple[Verdict, ...] = ("reproduced", "different", "clean", "blocked", "error")
 
 
-class Tally:
+class RunCounts:
     def __init__(self, *results: Result) -> None:
         self.results = list(results)
 

@@ -17,11 +17,11 @@ from reprofarm.files import digest
 from reprofarm.hardware.devices import Device
 from reprofarm.hardware.selection import describe
 from reprofarm.redaction import remember
+from reprofarm.runners.agent_client import LOG_NAME
 from reprofarm.runners.asset_stamps import asset_stamps
+from reprofarm.runners.base import Job, Runner
 from reprofarm.runners.bundle import agent_bytecode
 from reprofarm.runners.permissions import granted_assets
-from reprofarm.runners.protocol import Job, Runner
-from reprofarm.runners.recording import LOG_NAME
 from reprofarm.scenario.changes import apply_change
 from reprofarm.scenario.folder import ScenarioFiles, own_files_digest, read_files
 from reprofarm.scenario.schema import Change, Hardware, Scenario, Setup
@@ -220,7 +220,7 @@ def _would_serve(devices: tuple[Device, ...], asked: Hardware, given: Hardware) 
     return asked == given or (same_kind and (asked.count, asked.partition) == (given.count, given.partition))
 
 
-def record_unrun(
+def store_unstarted_run(
     farm: Farm, scenario: Scenario, setup: Setup, change: Change | None, why: Blocked | FarmFault
 ) -> Result:
     """Stores the fact that a setup could not be started."""

@@ -10,11 +10,11 @@ from reprofarm.studies.comparison import Comparison, compare, tighten
 from reprofarm.studies.difference import Difference, environment_difference
 from reprofarm.studies.effect import notes_on
 from reprofarm.studies.farm import Farm
-from reprofarm.studies.placement import able_runners, place
-from reprofarm.studies.repro import MAX_REPEAT, whole_change
+from reprofarm.studies.placement import place, supporting_runners
+from reprofarm.studies.repro import MAX_REPEAT, combined_change
 from reprofarm.studies.summary import summarize
-from reprofarm.studies.tally import Tally
-from reprofarm.studies.trial import Trial, record_unrun
+from reprofarm.studies.tally import RunCounts
+from reprofarm.studies.trial import Trial, store_unstarted_run
 from reprofarm.studies.verify_keeping import keep_verification
 from reprofarm.value import Value
 from reprofarm.verdict.sequential import DEFAULT_BUDGET, Decision, clean_runs_for
@@ -114,12 +114,12 @@ def _setups(
 
 
 def _changes(setup: Setup, fix: str | None, change: Change | None) -> dict[str, Change]:
-    whole = whole_change(setup, fix, change)
+    whole = combined_change(setup, fix, change)
     return setup.fixes if whole is None else {fix or ON_THE_SPOT: whole}
 
 
 def _untested(farm: Farm, unrun: Result, changes: dict[str, Change]) -> list[FixVerdict]:
-    reason, before = f"The unchanged setup could not be run: {unrun.reason}", summarize(Tally(unrun), farm.results)
+    reason, before = f"The unchanged setup could not be run: {unrun.reason}", summarize(RunCounts(unrun), farm.results)
     return [
         FixVerdict(name=name, change=describe_change(change), verdict="unproven", reason=reason, before=before)
         for name, change in changes.items()
@@ -134,7 +134,7 @@ def _tested(before: Trial, changes: dict[str, Change], runner: str | None, limit
     for name, each in placed.items():
         if isinstance(each, Result):
             reason = f"The changed setup could not be run: {each.reason}"
-            comparisons[name] = Comparison("unproven", reason, Tally(), Tally(each))
+            comparisons[name] = Comparison("unproven", reason, RunCounts(), RunCounts(each))
         elif limits.max_rate:
             comparisons[name] = tighten(comparisons[name], each, limits.max_rate, limits.all_runs)
     return [_fix_verdict(before.farm, name, change, comparisons[name]) for name, change in changes.items()]
@@ -145,7 +145,7 @@ def _beside(before: Trial, change: Change, runner: str | None) -> Trial | Result
     farm, scenario, setup = before.farm, before.scenario, before.setup
     changed = apply_change(setup, change)
     try:
-        able = able_runners(changed, farm.runners(runner))
+        able = supporting_runners(changed, farm.runners(runner))
         may_stay = before.runner in able and (
             (change.hardware is None and change.image is None)
             or before.runner.has_driver_for(changed)
@@ -153,7 +153,7 @@ def _beside(before: Trial, change: Change, runner: str | None) -> Trial | Result
         )
         return Trial(farm, scenario, setup, change, before.runner if may_stay else able[0], before.files)
     except (Blocked, FarmFault) as problem:
-        return record_unrun(farm, scenario, setup, change, problem)
+        return store_unstarted_run(farm, scenario, setup, change, problem)
 
 
 def _fix_verdict(farm: Farm, name: str, change: Change, comparison: Comparison) -> FixVerdict:

@@ -21,7 +21,7 @@ _GIVING_UP = re.compile(
 _LONGEST_LINE = 200
 
 
-class Progress:
+class LogProgress:
     """The lines of one log, without their numbers, up to its failure if it has one."""
 
     def __init__(self, log: str, bug: Bug | None = None) -> None:
@@ -40,7 +40,7 @@ class Progress:
                 self.latest[shape] = line.strip()[:_LONGEST_LINE]
 
 
-def line_never_reached(failed: Sequence[Progress], clean: Progress) -> str | None:
+def line_never_reached(failed: Sequence[LogProgress], clean: LogProgress) -> str | None:
     """Returns the last line that every failed run logged before it failed, if the clean run stopped short of it."""
     common = failed[0].counts.copy()
     for other in failed[1:]:

@@ -8,7 +8,7 @@ no estimate of the rate is needed: one lucky first hit proves nothing.
 import math
 from typing import Literal
 
-SIGHTINGS_NEEDED = 5
+REPRODUCTIONS_NEEDED = 5
 DEFAULT_BUDGET = 60
 _CHANCE_OF_A_MISS = 0.05
 
@@ -21,9 +21,9 @@ def decide(seen_before: int, seen_after: int, different_after: int, runs_left: i
         return "not-fixed"
     if seen_before and different_after:
         return "different"
-    if seen_before >= SIGHTINGS_NEEDED:
+    if seen_before >= REPRODUCTIONS_NEEDED:
         return "fixed"
-    sightings_wanted = 1 if different_after else SIGHTINGS_NEEDED - seen_before
+    sightings_wanted = 1 if different_after else REPRODUCTIONS_NEEDED - seen_before
     return "unproven" if runs_left < 2 * sightings_wanted else None
 
 

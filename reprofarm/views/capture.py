@@ -4,9 +4,9 @@ import textwrap
 
 import msgspec
 
+from reprofarm.admin.capture import Captured
 from reprofarm.intake.duplicates import Match
 from reprofarm.intake.writing import flow
-from reprofarm.studies.capture import Captured
 from reprofarm.views.terminal import field, headline, say
 
 _MOST_PACKAGES = 6

@@ -2,7 +2,7 @@
 
 from itertools import groupby
 
-from reprofarm.studies.doctor.study import Diagnosis
+from reprofarm.admin.doctor.diagnosis import Diagnosis
 from reprofarm.views.terminal import say
 
 _WORDS = {"ok": "ok", "warning": "WARNING", "fault": "FAULT", "unchecked": "unchecked"}

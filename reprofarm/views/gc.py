@@ -1,13 +1,13 @@
 """What `gc` removed, or would remove, on the terminal."""
 
+from reprofarm.admin.gc import GcResult, Store
 from reprofarm.files import human_size
-from reprofarm.studies.gc import Collected, Store
 from reprofarm.views.terminal import field, say, table
 
 MAX_NAMED = 10
 
 
-def show_collected(collected: Collected) -> None:
+def show_gc_result(collected: GcResult) -> None:
     verb = "would free" if collected.preview else "freed"
     say(f"gc {verb} {human_size(collected.freed)}" + (". Nothing was removed." if collected.preview else ""))
     stores = [store for store in collected.stores if store.size or store.kind != "drafts"]

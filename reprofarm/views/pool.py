@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from reprofarm.hardware.devices import Device
-from reprofarm.runners.protocol import RunnerStatus
+from reprofarm.runners.base import RunnerStatus
 from reprofarm.views.terminal import field, say, table
 
 

@@ -9,7 +9,7 @@ from reprofarm.store.summary import Probing, Summary
 from reprofarm.views.terminal import duration, field, headline
 
 if TYPE_CHECKING:
-    from reprofarm.verdict.pasted import Opinion
+    from reprofarm.verdict.pasted import OfflineVerdict
 
 
 def show_summary(summary: Summary) -> None:
@@ -33,7 +33,7 @@ def show_recording(summary: Summary, path: Path | None) -> None:
     field("reference", path or "not written: only a clean run makes one")
 
 
-def show_opinion(scenario: str, opinion: "Opinion") -> None:
+def show_offline_verdict(scenario: str, opinion: "OfflineVerdict") -> None:
     headline(opinion.verdict, scenario)
     field("failure", opinion.failure)
     field("why", opinion.reason)

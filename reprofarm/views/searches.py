@@ -11,7 +11,7 @@ from reprofarm.views.terminal import field, headline, say, table
 if TYPE_CHECKING:
     from reprofarm.studies.bisect.outcome import Bisection
     from reprofarm.studies.minimize.study import Minimization
-    from reprofarm.studies.search_report import SearchReport, Step
+    from reprofarm.studies.search.report import SearchReport, Step
     from reprofarm.studies.sweep.study import Sweep
 
 _SHOWN = 12

@@ -13,7 +13,7 @@ import pytest
 
 from reprofarm.environment.assets import download
 from reprofarm.environment.assets.mounts import FetchedAsset, fetch_assets
-from reprofarm.environment.lock import Lock, Locked, read_lock, write_lock
+from reprofarm.environment.locks.lock import Lock, Locked, read_lock, write_lock
 from reprofarm.errors import BadInput, Blocked, FarmFault
 from reprofarm.progress import Progress
 from tests.assets.hub_server import REPOSITORY, TOKEN, HubServer, Reply
@@ -106,8 +106,8 @@ def test_pinned_and_cached_needs_neither_the_hub_nor_its_client(hub: HubServer, 
         "[asset] = fetch_assets(sys.argv[1:2], Path(sys.argv[2]), may_write_lock=True, progress=Progress()).values();"
         "print(asset.path, {'huggingface_hub', 'requests'} & set(sys.modules))"
     )
-    said = subprocess.check_output([sys.executable, "-c", script, user.address, user.lock], text=True)
-    assert (said.strip(), hub.seen) == (f"{asset.path} set()", [])
+    output = subprocess.check_output([sys.executable, "-c", script, user.address, user.lock], text=True)
+    assert (output.strip(), hub.seen) == (f"{asset.path} set()", [])
 
 
 def test_without_leave_to_write_there_is_no_lock_and_still_one_download(hub: HubServer, user: User) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from reprofarm.environment.assets.mounts import fetch_assets
-from reprofarm.environment.lock import Lock, read_lock
+from reprofarm.environment.locks.lock import Lock, read_lock
 from reprofarm.progress import Progress
 
 ADDRESS = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -10,7 +10,7 @@ import tomllib
 
 import pytest
 
-from tests.desk import ROOT
+from tests.temp_workspace import ROOT
 
 SEND = "import os, signal\nos.kill(os.getpid(), signal.SIGINT)\n"
 SEND_IN_A_CALLBACK = """import os, signal, time

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.desk import ROOT, SHARED
 from tests.stand_in import make_host
+from tests.temp_workspace import ROOT, SHARED
 
 
 @pytest.fixture(autouse=True)
@@ -16,12 +16,12 @@ def _no_engine(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def shipped(desk):
+def shipped(workspace):
     """The shipped scenarios, with results kept out of the checkout."""
-    (desk.root / "scenarios").rmdir()
-    (desk.root / "scenarios").symlink_to(ROOT / "scenarios")
-    desk.pool(runners={"local": {"stand_in_root": str(desk.root)}})
-    return desk
+    (workspace.root / "scenarios").rmdir()
+    (workspace.root / "scenarios").symlink_to(ROOT / "scenarios")
+    workspace.pool(runners={"local": {"stand_in_root": str(workspace.root)}})
+    return workspace
 
 
 @pytest.mark.parametrize(
@@ -29,46 +29,46 @@ def shipped(desk):
     [["repro"], ["rerpo", "x"], ["repro", "x", "--dry"], ["repro", "x", "--repeat", "x"], ["repro", "absent"]],
     ids=" ".join,
 )
-def test_bad_usage_exits_2_with_one_json_object(desk, words):
-    said = desk.cli(*words, "--json")
-    assert (said.code, list(said.json)) == (2, ["error"])
-    assert "Traceback" not in said.err
+def test_bad_usage_exits_2_with_one_json_object(workspace, words):
+    output = workspace.cli(*words, "--json")
+    assert (output.code, list(output.json)) == (2, ["error"])
+    assert "Traceback" not in output.err
 
 
-def test_help_is_not_taken_for_a_name(desk):
-    said = desk.cli("repro", "--help")
-    assert said.code == 0
-    assert "--repeat" in said.out
+def test_help_is_not_taken_for_a_name(workspace):
+    output = workspace.cli("repro", "--help")
+    assert output.code == 0
+    assert "--repeat" in output.out
 
 
-def test_one_bad_scenario_stops_no_other(desk):
-    desk.scenario(name="good", title="[bold]标题[/] \x1b[2J")
-    desk.write("scenarios/bad/scenario.yaml", "title: t\nimage: i\nlanuch: x\n")
-    listing = desk.cli("list")
+def test_one_bad_scenario_stops_no_other(workspace):
+    workspace.scenario(name="good", title="[bold]标题[/] \x1b[2J")
+    workspace.write("scenarios/bad/scenario.yaml", "title: t\nimage: i\nlanuch: x\n")
+    listing = workspace.cli("list")
     assert listing.code == 0
     assert "[bold]标题[/]" in listing.out
     assert "\x1b" not in listing.out
     assert "invalid" in listing.out
-    checked = desk.cli("check")
+    checked = workspace.cli("check")
     assert checked.code == 2
     assert "scenario.yaml:3:" in checked.err
     assert "launch" in checked.err
-    assert desk.cli("check", "good").code == 0
-    assert desk.cli("show", "good", "--json").json["setups"][0]["launch"] == "python main.py"
+    assert workspace.cli("check", "good").code == 0
+    assert workspace.cli("show", "good", "--json").json["setups"][0]["launch"] == "python main.py"
 
 
-def test_no_engine_is_an_error_that_names_the_mend(desk):
-    said = desk.cli("repro", desk.scenario(), "--runner", "local", "--json")
-    assert (said.code, said.json["verdict"]) == (3, "error")
-    assert "DOCKER_HOST" in said.json["reason"]
+def test_no_engine_is_an_error_that_names_the_mend(workspace):
+    output = workspace.cli("repro", workspace.scenario(), "--runner", "local", "--json")
+    assert (output.code, output.json["verdict"]) == (3, "error")
+    assert "DOCKER_HOST" in output.json["reason"]
 
 
-def test_runners_lists_devices_and_states(desk, tmp_path):
+def test_runners_lists_devices_and_states(workspace, tmp_path):
     root = make_host(tmp_path / "host", "K100_AI", nodes=False)
-    desk.pool(runners={"lab": {"stand_in_root": str(root)}})
-    (lab,) = desk.cli("runners", "--json").json["runners"]
+    workspace.pool(runners={"lab": {"stand_in_root": str(root)}})
+    (lab,) = workspace.cli("runners", "--json").json["runners"]
     assert (lab["state"], lab["devices"][0]["model"], lab["devices"][0]["arch"]) == ("unreachable", "K100_AI", "gfx928")
-    assert "STAND-IN" in desk.cli("runners").out
+    assert "STAND-IN" in workspace.cli("runners").out
 
 
 def test_the_shipped_scenarios_are_valid(shipped):
@@ -79,26 +79,26 @@ def test_the_shipped_scenarios_are_valid(shipped):
     ("words", "needed"), [(["scenario-001", "--setup", "reported"], "Hygon K100_AI"), (["scenario-003"], "MI308X")]
 )
 def test_a_setup_without_its_hardware_is_blocked_before_any_engine_is_asked(shipped, words, needed):
-    said = shipped.cli("repro", *words, "--json")
-    assert (said.code, said.json["verdict"]) == (3, "blocked")
-    assert needed in said.json["reason"]
+    output = shipped.cli("repro", *words, "--json")
+    assert (output.code, output.json["verdict"]) == (3, "blocked")
+    assert needed in output.json["reason"]
 
 
 @pytest.mark.skipif(not SHARED.is_dir(), reason="the founding reports are not beside the project")
 @pytest.mark.parametrize(("report", "scenario"), [(1, 1), (1, 2), (2, 1), (2, 2)])
 def test_each_founding_report_is_only_its_own_scenario(shipped, report, scenario):
-    said = shipped.cli("judge", f"scenario-00{scenario}", "--log", SHARED / f"founding/report-{report}.txt", "--json")
-    assert (said.code, said.json["verdict"]) == ((0, "reproduced") if report == scenario else (1, "different"))
+    output = shipped.cli("judge", f"scenario-00{scenario}", "--log", SHARED / f"founding/report-{report}.txt", "--json")
+    assert (output.code, output.json["verdict"]) == ((0, "reproduced") if report == scenario else (1, "different"))
 
 
-def test_a_log_saved_as_gbk_is_judged_and_one_with_no_failure_is_unproven(desk):
-    desk.scenario(bug={"exception": "RuntimeError", "message": "找不到设备"})
-    (desk.root / "a.log").write_bytes("[rank0]: RuntimeError: 找不到设备，请检查驱动\r\n".encode("gbk"))
-    assert desk.cli("judge", desk.name, "--log", "a.log").code == 0
-    said = desk.cli("judge", desk.name, "--log", desk.write("b.log", "INFO ready"), "--json")
-    assert (said.code, said.json["verdict"], said.json["failure"]) == (3, "unproven", None)
+def test_a_log_saved_as_gbk_is_judged_and_one_with_no_failure_is_unproven(workspace):
+    workspace.scenario(bug={"exception": "RuntimeError", "message": "找不到设备"})
+    (workspace.root / "a.log").write_bytes("[rank0]: RuntimeError: 找不到设备，请检查驱动\r\n".encode("gbk"))
+    assert workspace.cli("judge", workspace.name, "--log", "a.log").code == 0
+    output = workspace.cli("judge", workspace.name, "--log", workspace.write("b.log", "INFO ready"), "--json")
+    assert (output.code, output.json["verdict"], output.json["failure"]) == (3, "unproven", None)
 
 
-def test_plain_invoke_has_the_same_exit_codes(desk):
+def test_plain_invoke_has_the_same_exit_codes(workspace):
     plain = Path(sys.executable).with_name("invoke")
     assert subprocess.run([plain, "show", "absent"], cwd=ROOT, capture_output=True).returncode == 2

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from tests.contract.snapshot import assert_kept, leaves, values
-from tests.desk import ROOT
+from tests.temp_workspace import ROOT
 
 pytestmark = [pytest.mark.docker, pytest.mark.slow]
 
@@ -87,19 +87,19 @@ def write_wheel(folder, name, version, code=""):
 
 
 @pytest.fixture
-def case(desk, index):
+def case(workspace, index):
     for version, code in {"1.0": WORKING, "2.0": BROKEN, "3.0": WORKING}.items():
-        write_wheel(desk.root / "wheels", "otter", version, code)
-    write_wheel(desk.root / "wheels", "river", "1.0")
-    desk.write("scenarios/otter/scenario.yaml", SCENARIO)
-    desk.write("scenarios/otter/main.py", SCRIPT)
-    (desk.root / "scenarios/otter/fix.diff").write_text(PATCH)
-    desk.write("pool.yaml", "runners: {local: {}}\nwheels: [wheels]\n")
-    desk.write("switches.yaml", SWITCHES)
-    desk.write("works.txt", "otter==1.0\nriver==1.0\n")
-    desk.write("crash.log", "Traceback (most recent call last):\n  File 'a.py', line 1\nValueError: too deep\n")
-    (desk.root / "report.txt").write_bytes(REPORT.read_bytes())
-    return desk
+        write_wheel(workspace.root / "wheels", "otter", version, code)
+    write_wheel(workspace.root / "wheels", "river", "1.0")
+    workspace.write("scenarios/otter/scenario.yaml", SCENARIO)
+    workspace.write("scenarios/otter/main.py", SCRIPT)
+    (workspace.root / "scenarios/otter/fix.diff").write_text(PATCH)
+    workspace.write("pool.yaml", "runners: {local: {}}\nwheels: [wheels]\n")
+    workspace.write("switches.yaml", SWITCHES)
+    workspace.write("works.txt", "otter==1.0\nriver==1.0\n")
+    workspace.write("crash.log", "Traceback (most recent call last):\n  File 'a.py', line 1\nValueError: too deep\n")
+    (workspace.root / "report.txt").write_bytes(REPORT.read_bytes())
+    return workspace
 
 
 def facts_of(content, label):

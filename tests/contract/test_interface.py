@@ -13,18 +13,18 @@ from tests.contract.snapshot import assert_kept, values
 PROSE = re.compile(r"\.(description|title|markdownDescription) = ")
 
 
-def flags_of(desk, task):
+def flags_of(workspace, task):
     """Returns a task's arguments as its usage line gives them, with each placeholder as VALUE."""
-    usage = desk.cli(task, "--help").out.partition("\n\n")[0].partition(f" {task} ")[2]
+    usage = workspace.cli(task, "--help").out.partition("\n\n")[0].partition(f" {task} ")[2]
     arguments = re.findall(r"\[[^\]]+\]|\S+", " ".join(usage.split()))
     return [re.sub(r"\b[A-Z_]+\b", "VALUE", argument) for argument in arguments]
 
 
-def test_every_task_keeps_its_arguments(desk):
-    tasks = re.findall(r"^  (\w+) ", desk.cli("--help").out, re.MULTILINE)
+def test_every_task_keeps_its_arguments(workspace):
+    tasks = re.findall(r"^  (\w+) ", workspace.cli("--help").out, re.MULTILINE)
     facts = set()
     for task in tasks:
-        arguments = flags_of(desk, task)
+        arguments = flags_of(workspace, task)
         facts |= {f"{task} {argument}" for argument in arguments}
         facts.add(f"{task} requires {arguments.count('VALUE')}")
     assert_kept("flags", facts)
@@ -76,6 +76,6 @@ def test_the_exported_names_keep_their_parameters_and_members():
 
 
 @pytest.mark.parametrize("kind", ["scenario", "pool"])
-def test_a_schema_keeps_its_keys_and_their_types(desk, kind):
-    facts = values(desk.cli("schema", kind).json, kind)
+def test_a_schema_keeps_its_keys_and_their_types(workspace, kind):
+    facts = values(workspace.cli("schema", kind).json, kind)
     assert_kept(f"{kind}-schema", {fact for fact in facts if not PROSE.search(fact)})

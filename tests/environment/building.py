@@ -10,19 +10,19 @@ from contextlib import suppress
 from docker.errors import NotFound
 from msgspec.structs import replace
 
-from reprofarm.engine.background import await_background
-from reprofarm.environment.labels import labels_of
+from reprofarm.containers.background import await_background
+from reprofarm.environment.images.labels import labels_of
 from reprofarm.scenario.schema import Change
 
 
 class Site:
-    def __init__(self, desk, engine):
-        desk.scenario()
-        farm = desk.farm()
+    def __init__(self, workspace, engine):
+        workspace.scenario()
+        farm = workspace.farm()
         self.engine, self.builder, self.built = engine, farm.runners()[0].builder, []
-        self.scenario = farm.workspace.scenario(desk.name)
+        self.scenario = farm.workspace.scenario(workspace.name)
         # The salt keeps the remembered locks of other tests, which have the same pins, away.
-        self.setup = replace(self.scenario.setups[0], snapshot={desk.salt: "1"})
+        self.setup = replace(self.scenario.setups[0], snapshot={workspace.salt: "1"})
 
     def lock(self, *pins):
         self.setup = replace(self.setup, pins=pins)

@@ -6,29 +6,29 @@ import yaml
 
 from reprofarm import BadInput
 from reprofarm.environment.catalogue import find_base, shipped_images
-from reprofarm.environment.debian_mirror import with_dependencies
 from reprofarm.environment.host_settings import read_host_settings
-from reprofarm.environment.lock import read_lock, write_lock
+from reprofarm.environment.images.debian_mirror import with_dependencies
+from reprofarm.environment.locks.lock import read_lock, write_lock
 
 SAMPLE_LOCK = Path(__file__).parent / "samples" / "format-1.lock"
 
 
 @pytest.mark.docker
-def test_an_image_that_may_not_be_pulled_is_blocked_by_name(desk):
-    desk.scenario(image="dtk-25.04.2")
-    desk.pool(images={"dtk-25.04.2": "127.0.0.1:9/dtk:25"})
-    summary = desk.repro()
+def test_an_image_that_may_not_be_pulled_is_blocked_by_name(workspace):
+    workspace.scenario(image="dtk-25.04.2")
+    workspace.pool(images={"dtk-25.04.2": "127.0.0.1:9/dtk:25"})
+    summary = workspace.repro()
     assert summary.verdict == "blocked"
     assert "127.0.0.1:9/dtk:25" in summary.reason
 
 
 @pytest.mark.docker
-def test_a_registry_that_does_not_answer_is_the_farms_error(desk, monkeypatch):
+def test_a_registry_that_does_not_answer_is_the_farms_error(workspace, monkeypatch):
     monkeypatch.setenv("REPROFARM_PULL", "missing")
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        desk.scenario(image=f"127.0.0.1:{closed.getsockname()[1]}/absent:1")
-        assert desk.repro().verdict == "error"
+        workspace.scenario(image=f"127.0.0.1:{closed.getsockname()[1]}/absent:1")
+        assert workspace.repro().verdict == "error"
 
 
 def test_the_workspaces_image_comes_before_the_packages(tmp_path):
@@ -72,8 +72,8 @@ def test_the_hosts_pip_settings_reach_a_build_and_are_hidden_in_its_output(tmp_p
     variables = settings.variables("/ca.pem")
     assert variables["UV_DEFAULT_INDEX"] == "https://me:p%40ssword@mirror.invalid/simple"
     assert variables["https_proxy"] == "127.0.0.1:3128"
-    said = settings.redact("GET https://mirror.invalid/a-1.whl?key=k as p@ssword; no mirror.invalid")
-    assert said == "GET <address>/a-1.whl as <hidden>; no <hidden>"
+    output = settings.redact("GET https://mirror.invalid/a-1.whl?key=k as p@ssword; no mirror.invalid")
+    assert output == "GET <address>/a-1.whl as <hidden>; no <hidden>"
 
 
 def test_a_debian_dependency_that_is_already_provided_adds_nothing():

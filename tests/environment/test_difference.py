@@ -4,17 +4,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from reprofarm.environment import difference, workshop
-from reprofarm.environment.difference import Start, nearest_first
-from reprofarm.environment.labels import DEPTH, PARENT
+from reprofarm.environment.images import parents as difference
+from reprofarm.environment.images import session as workshop
+from reprofarm.environment.images.labels import DEPTH, PARENT
+from reprofarm.environment.images.parents import Start, nearest_first
 from tests.environment.building import Site, tree
 
 docker = pytest.mark.docker
 
 
 @pytest.fixture
-def site(desk, index, engine):
-    site = Site(desk, engine)
+def site(workspace, index, engine):
+    site = Site(workspace, engine)
     yield site
     site.clear()
 

@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 
 import pytest
 
-from reprofarm.engine.background import await_background
-from reprofarm.engine.layer import archive_of, load_layer
+from reprofarm.admin import gc_caches
+from reprofarm.admin.gc import Budgets, Scope, gc
+from reprofarm.containers.background import await_background
+from reprofarm.containers.layer import archive_of, load_layer
 from reprofarm.environment import uv
-from reprofarm.environment.usage import Holds
-from reprofarm.studies import gc_caches
-from reprofarm.studies.gc import Budgets, Scope, gc
+from reprofarm.environment.usage import ImageLocks
 from tests.environment.building import Site
 from tests.report.archive import Archive
 
@@ -25,30 +25,30 @@ def stores(collected):
 
 
 @pytest.fixture
-def site(desk, engine):
-    site = Site(desk, engine)
+def site(workspace, engine):
+    site = Site(workspace, engine)
     yield site
     site.clear()
 
 
-def test_images_go_least_recently_used_first_and_never_while_in_use(desk, site, engine):
+def test_images_go_least_recently_used_first_and_never_while_in_use(workspace, site, engine):
     base, made = engine.inspect(site.build().image), {}
 
     def layer(name, parent=base, repository="reprofarm/env"):
         content = archive_of({name: os.urandom(1000)})
-        made[name] = load_layer(engine, parent, content, base["Config"], f"{repository}:{name}-{desk.salt}")
+        made[name] = load_layer(engine, parent, content, base["Config"], f"{repository}:{name}-{workspace.salt}")
         site.built.append(made[name]["Id"])
         return made[name]
 
     def collect(budget, **options):
-        scope = NOTHING._replace(has_image=lambda image: desk.salt in image["RepoTags"][0])
-        removed = stores(gc(desk.farm(), Budgets(images=budget), scope=scope, **options))["images"].removed
+        scope = NOTHING._replace(has_image=lambda image: workspace.salt in image["RepoTags"][0])
+        removed = stores(gc(workspace.farm(), Budgets(images=budget), scope=scope, **options))["images"].removed
         return [tag.partition(":")[2].partition("-")[0] for tag in removed]
 
     layer("reused"), layer("upper", layer("lower")), layer("held"), layer("contained")
     layer("theirs", layer("beneath"), "users/own")
-    Holds().take(made["reused"]["RepoTags"][0])
-    holds = Holds()
+    ImageLocks().take(made["reused"]["RepoTags"][0])
+    holds = ImageLocks()
     holds.take(made["held"]["RepoTags"][0])
     container = engine.api.create_container(made["contained"]["Id"], "true")["Id"]
     try:
@@ -61,8 +61,8 @@ def test_images_go_least_recently_used_first_and_never_while_in_use(desk, site, 
 
 
 @pytest.mark.slow
-def test_a_trimmed_wheel_is_downloaded_again(desk, index, site, engine, monkeypatch, tmp_path):
-    volume = f"reprofarm-wheels-{desk.salt}"
+def test_a_trimmed_wheel_is_downloaded_again(workspace, index, site, engine, monkeypatch, tmp_path):
+    volume = f"reprofarm-wheels-{workspace.salt}"
     monkeypatch.setattr(uv, "CACHE_VOLUME", volume)
     monkeypatch.setenv("REPROFARM_CACHE", str(tmp_path / "cache"))
     index.add("old", "1.0", files={"old/data": "x" * 100_000})
@@ -71,11 +71,11 @@ def test_a_trimmed_wheel_is_downloaded_again(desk, index, site, engine, monkeypa
         site.build("old"), site.build("new")
         site.clear()
         budgets, scope = Budgets(wheels=150_000), NOTHING._replace(wheel_volume=volume)
-        preview = gc(desk.farm(), budgets, scope=scope, preview=True).stores
+        preview = gc(workspace.farm(), budgets, scope=scope, preview=True).stores
         of_the_engine, downloads = (store for store in preview if store.kind == "wheels")
         assert of_the_engine.removed == (volume,)
         assert downloads.size > 200_000 > downloads.freed > 100_000
-        assert stores(gc(desk.farm(), budgets, scope=scope))["wheels"] == downloads
+        assert stores(gc(workspace.farm(), budgets, scope=scope))["wheels"] == downloads
         index.requests.clear()
         assert {"old", "new"} <= site.build("old", "new").packages.keys()
         assert {
@@ -87,69 +87,72 @@ def test_a_trimmed_wheel_is_downloaded_again(desk, index, site, engine, monkeypa
         engine.api.remove_volume(volume)
 
 
-def test_the_oldest_results_and_dead_drafts_go_and_nothing_else(desk):
+def test_the_oldest_results_and_dead_drafts_go_and_nothing_else(workspace):
     names = ["20240101-a", "20240102-b", "20240103-c", ".20240104-dead.draft", ".20240105-live.draft"]
     for name in names:
-        desk.write(f"results/{name}/result.json", "x" * 100_000)
-    desk.write("results/2023 notes/mine.txt", "x" * 900_000)
-    dead = desk.root / "results" / names[3]
+        workspace.write(f"results/{name}/result.json", "x" * 100_000)
+    workspace.write("results/2023 notes/mine.txt", "x" * 900_000)
+    dead = workspace.root / "results" / names[3]
     for path in (dead, dead / "result.json"):
         os.utime(path, (time.time() - 2 * 86400,) * 2)
-    before = set(os.listdir(desk.root / "results"))
-    preview = gc(desk.farm(), Budgets(results=250_000), scope=NOTHING, preview=True)
-    assert set(os.listdir(desk.root / "results")) == before
-    assert gc(desk.farm(), Budgets(results=250_000), scope=NOTHING).stores == preview.stores
-    assert before - set(os.listdir(desk.root / "results")) == {names[0], names[3]}
+    before = set(os.listdir(workspace.root / "results"))
+    preview = gc(workspace.farm(), Budgets(results=250_000), scope=NOTHING, preview=True)
+    assert set(os.listdir(workspace.root / "results")) == before
+    assert gc(workspace.farm(), Budgets(results=250_000), scope=NOTHING).stores == preview.stores
+    assert before - set(os.listdir(workspace.root / "results")) == {names[0], names[3]}
 
 
-def test_the_task_refuses_a_bad_budget_and_reports_an_engine_that_is_away(desk):
-    desk.pool(runners={"away": {"engine": "docker", "host": f"unix:///tmp/no-engine-{desk.salt}.sock"}})
-    desk.write("results/20240101-a/result.json", "{}")
-    assert desk.cli("gc", "--preview", "--images", "plenty").code == 2
-    said = desk.cli("gc", "--preview", "--results", "0")
-    assert said.code == 3
-    assert all(words in said.out for words in ("Nothing was removed", "20240101-a", "no Docker engine answers"))
+def test_the_task_refuses_a_bad_budget_and_reports_an_engine_that_is_away(workspace):
+    workspace.pool(runners={"away": {"engine": "docker", "host": f"unix:///tmp/no-engine-{workspace.salt}.sock"}})
+    workspace.write("results/20240101-a/result.json", "{}")
+    assert workspace.cli("gc", "--preview", "--images", "plenty").code == 2
+    output = workspace.cli("gc", "--preview", "--results", "0")
+    assert output.code == 3
+    assert all(words in output.out for words in ("Nothing was removed", "20240101-a", "no Docker engine answers"))
 
 
-def test_matrices_bisections_and_the_site_outlive_their_runs(desk):
-    archive, name = Archive(desk), desk.scenario()
-    archive.out = desk.root / "results" / "site"
+def test_matrices_bisections_and_the_site_outlive_their_runs(workspace):
+    archive, name = Archive(workspace), workspace.scenario()
+    archive.out = workspace.root / "results" / "site"
     archive.matrix(archive.cell(archive.run(name), "unexpected", previous="clean"))
     archive.bisection(name, ("1", "2"), {"1": "clean", "2": "reproduced"}, boundary=("1", "2"), direction="broke")
     archive.report()
-    assert stores(gc(desk.farm(), Budgets(results=0), scope=NOTHING))["results"].count == 3
+    assert stores(gc(workspace.farm(), Budgets(results=0), scope=NOTHING))["results"].count == 3
     written = archive.report()
     assert (written.runs, written.removed, written.problems) == (0, 3, ())
     assert "1 cell is not as expected" in archive.text() and "broke here" in archive.text(f"scenario/{name}.html")
 
 
-def test_only_fetched_models_and_caches_that_have_rested_go(desk, monkeypatch):
-    monkeypatch.setenv("REPROFARM_MODELS", str(desk.root / "models"))
-    monkeypatch.setenv("REPROFARM_CACHE", str(desk.root / "cache"))
+def test_only_fetched_models_and_caches_that_have_rested_go(workspace, monkeypatch):
+    monkeypatch.setenv("REPROFARM_MODELS", str(workspace.root / "models"))
+    monkeypatch.setenv("REPROFARM_CACHE", str(workspace.root / "cache"))
     old, partial, in_a_run, fresh = "a" * 40, f".{'b' * 40}.partial", "c" * 40, "d" * 40
     folders = [*(f"models/hf/org+name/{each}" for each in (old, partial, in_a_run, "mine")), "cache/process/caches/0f"]
     for folder in folders:
-        os.utime(desk.write(f"{folder}/weights", "x" * 1000), (time.time() - 30 * 86400,) * 2)
-    desk.write(f"models/hf/org+name/{fresh}/weights", "x" * 1000)
-    Archive(desk).run(desk.scenario(), started=datetime.now(UTC), revisions={"hf:org/name": in_a_run})
-    assert gc(desk.farm(), Budgets(), scope=NOTHING).freed == 0
-    assert gc(desk.farm(), Budgets(models=0, caches=0), scope=NOTHING, preview=True).freed == 3000
-    assert gc(desk.farm(), Budgets(models=0, caches=0), scope=NOTHING).freed == 3000
-    assert set(os.listdir(desk.root / "models/hf/org+name")) == {in_a_run, fresh, "mine"}
-    assert os.listdir(desk.root / "cache/process/caches") == []
+        os.utime(workspace.write(f"{folder}/weights", "x" * 1000), (time.time() - 30 * 86400,) * 2)
+    workspace.write(f"models/hf/org+name/{fresh}/weights", "x" * 1000)
+    Archive(workspace).run(workspace.scenario(), started=datetime.now(UTC), revisions={"hf:org/name": in_a_run})
+    assert gc(workspace.farm(), Budgets(), scope=NOTHING).freed == 0
+    assert gc(workspace.farm(), Budgets(models=0, caches=0), scope=NOTHING, preview=True).freed == 3000
+    assert gc(workspace.farm(), Budgets(models=0, caches=0), scope=NOTHING).freed == 3000
+    assert set(os.listdir(workspace.root / "models/hf/org+name")) == {in_a_run, fresh, "mine"}
+    assert os.listdir(workspace.root / "cache/process/caches") == []
 
 
 @pytest.mark.slow  # the engine measures all that it holds
-def test_a_kernel_cache_goes_once_it_has_rested(desk, engine, monkeypatch):
-    desk.scenario("open('/kernels/a', 'w').write('x' * 5000)", caches=["/kernels"])
-    scope, labelled = NOTHING._replace(has_caches_of=desk.name.__eq__), {"label": f"reprofarm.scenario={desk.name}"}
+def test_a_kernel_cache_goes_once_it_has_rested(workspace, engine, monkeypatch):
+    workspace.scenario("open('/kernels/a', 'w').write('x' * 5000)", caches=["/kernels"])
+    scope, labelled = (
+        NOTHING._replace(has_caches_of=workspace.name.__eq__),
+        {"label": f"reprofarm.scenario={workspace.name}"},
+    )
     try:
-        assert desk.repro().caches == "cold"
+        assert workspace.repro().caches == "cold"
         await_background()
-        kept = stores(gc(desk.farm(), Budgets(caches=0), scope=scope))["caches"]
+        kept = stores(gc(workspace.farm(), Budgets(caches=0), scope=scope))["caches"]
         assert (kept.size, kept.freed) == (5000, 0)
         monkeypatch.setattr(gc_caches, "RESTING_SECONDS", 0)
-        assert stores(gc(desk.farm(), Budgets(caches=0), scope=scope))["caches"].freed == 5000
+        assert stores(gc(workspace.farm(), Budgets(caches=0), scope=scope))["caches"].freed == 5000
         assert not engine.api.volumes(labelled)["Volumes"]
     finally:
         for volume in engine.api.volumes(labelled)["Volumes"] or ():

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 import yaml
 
-from tests.desk import log_of
 from tests.package_index import PASSWORD
+from tests.temp_workspace import log_of
 
 pytestmark = pytest.mark.docker
 
@@ -21,26 +21,26 @@ def releases(index):
     return index
 
 
-def locked(desk, *flags):
-    return desk.cli("lock", desk.name, "--json", *flags).json["packages"]
+def locked(workspace, *flags):
+    return workspace.cli("lock", workspace.name, "--json", *flags).json["packages"]
 
 
-def installed(desk, summary):
+def installed(workspace, summary):
     assert summary.verdict == "clean", summary.reason
-    packages = desk.result(summary).environment.packages
+    packages = workspace.result(summary).environment.packages
     return packages["app"], packages["lib"]
 
 
-def test_a_build_is_locked_compiled_free_of_the_hosts_settings_and_made_once(desk, releases, engine):
+def test_a_build_is_locked_compiled_free_of_the_hosts_settings_and_made_once(workspace, releases, engine):
     script = """
         import importlib.util as u, os
         assert os.path.exists(u.cache_from_source(u.find_spec("app").origin))
         import app
     """
-    desk.scenario(script, pins=["app==1.0"], as_of="2024-01-31", build=['test -n "$PIP_INDEX_URL"'])
-    first = desk.repro()
-    assert (installed(desk, first), first.built) == (("1.0", "1.1"), True)
-    lock = (desk.folder / "reported.lock").read_text()
+    workspace.scenario(script, pins=["app==1.0"], as_of="2024-01-31", build=['test -n "$PIP_INDEX_URL"'])
+    first = workspace.repro()
+    assert (installed(workspace, first), first.built) == (("1.0", "1.1"), True)
+    lock = (workspace.folder / "reported.lock").read_text()
     assert len(yaml.safe_load(lock)["packages"]["lib"]["sha256"][0]) == 64
     assert "://" not in lock
     search = ["grep", "-rl", PASSWORD, "/etc", "/root", "/tmp", "/var", "/run", "/usr/local"]
@@ -50,75 +50,75 @@ def test_a_build_is_locked_compiled_free_of_the_hosts_settings_and_made_once(des
     assert PASSWORD not in json.dumps([engine.inspect(first.image), engine.api.history(first.image)])
 
     releases.requests.clear()
-    second = desk.repro()
+    second = workspace.repro()
     assert (second.image, second.built, releases.requests) == (first.image, False, [])
 
 
-def test_a_change_keeps_what_it_does_not_force_and_never_rewrites_the_lock(desk, releases):
-    desk.scenario("import app", pins=["app==1.0"], as_of="2024-01-31")
-    assert locked(desk) == {"app": "1.0", "lib": "1.1"}
-    lock = (desk.folder / "reported.lock").read_bytes()
-    newer = desk.repro(pins=["app==2.0"])
-    assert installed(desk, newer) == ("2.0", "1.1")
+def test_a_change_keeps_what_it_does_not_force_and_never_rewrites_the_lock(workspace, releases):
+    workspace.scenario("import app", pins=["app==1.0"], as_of="2024-01-31")
+    assert locked(workspace) == {"app": "1.0", "lib": "1.1"}
+    lock = (workspace.folder / "reported.lock").read_bytes()
+    newer = workspace.repro(pins=["app==2.0"])
+    assert installed(workspace, newer) == ("2.0", "1.1")
     assert any("2024-06-01" in warning for warning in newer.warnings)
-    assert installed(desk, desk.repro(as_of="2024-03-01")) == ("1.0", "1.2")
-    assert (desk.folder / "reported.lock").read_bytes() == lock
+    assert installed(workspace, workspace.repro(as_of="2024-03-01")) == ("1.0", "1.2")
+    assert (workspace.folder / "reported.lock").read_bytes() == lock
 
 
 @pytest.mark.slow
-def test_a_snapshot_is_a_preference_and_an_outdated_lock_guides_the_next(desk, releases):
+def test_a_snapshot_is_a_preference_and_an_outdated_lock_guides_the_next(workspace, releases):
     snapshot = {"pip.txt": "app 1.0\nlib 1.0\nunrelated 9+rocm\n"}
-    desk.scenario(pins=["app==2.0"], snapshot="pip.txt", files=snapshot)
-    assert locked(desk) == {"app": "2.0", "lib": "1.0"}
-    desk.scenario(pins=["app==2.0"])
-    assert locked(desk)["lib"] == "1.3"
+    workspace.scenario(pins=["app==2.0"], snapshot="pip.txt", files=snapshot)
+    assert locked(workspace) == {"app": "2.0", "lib": "1.0"}
+    workspace.scenario(pins=["app==2.0"])
+    assert locked(workspace)["lib"] == "1.3"
     releases.add("lib", "1.4", day="2024-10-01")
-    desk.scenario(pins=["app==1.0"])
-    assert locked(desk) == {"app": "1.0", "lib": "1.3"}
-    assert locked(desk, "--fresh")["lib"] == "1.4"
+    workspace.scenario(pins=["app==1.0"])
+    assert locked(workspace) == {"app": "1.0", "lib": "1.3"}
+    assert locked(workspace, "--fresh")["lib"] == "1.4"
 
 
-def test_pins_that_cannot_be_met_are_blocked_but_a_failing_index_is_an_error(desk, releases):
-    desk.scenario(pins=["app==7"])
-    summary = desk.repro()
+def test_pins_that_cannot_be_met_are_blocked_but_a_failing_index_is_an_error(workspace, releases):
+    workspace.scenario(pins=["app==7"])
+    summary = workspace.repro()
     assert summary.verdict == "blocked"
     assert "app==7" in summary.reason
     releases.is_down = True
-    said = desk.cli("repro", desk.name, "--json")
-    assert (said.code, said.json["verdict"]) == (3, "error")
-    assert PASSWORD not in said.out + said.err
-    assert "127.0.0.1" not in said.out + said.err
+    output = workspace.cli("repro", workspace.name, "--json")
+    assert (output.code, output.json["verdict"]) == (3, "error")
+    assert PASSWORD not in output.out + output.err
+    assert "127.0.0.1" not in output.out + output.err
 
 
-def test_a_file_that_is_not_the_locked_one_is_not_installed(desk, releases):
-    desk.scenario(pins=["lib==1.0"])
-    locked(desk)
+def test_a_file_that_is_not_the_locked_one_is_not_installed(workspace, releases):
+    workspace.scenario(pins=["lib==1.0"])
+    locked(workspace)
     releases.projects["lib"].clear()
     releases.prefix += "/again"
     releases.add("lib", "1.0", "print('tampered')")
-    summary = desk.repro()
+    summary = workspace.repro()
     assert summary.verdict == "blocked"
     assert "hash" in summary.reason.lower()
 
 
-def test_build_steps_see_the_files_leave_theirs_and_run_again_when_one_changes(desk):
+def test_build_steps_see_the_files_leave_theirs_and_run_again_when_one_changes(workspace):
     steps = ["python -c \"print(open('input').read().upper())\" > output"]
-    desk.scenario(launch="cat output", build=steps, files={"input": "one"})
-    assert log_of(desk.repro()) == "ONE\n"
-    desk.scenario(launch="cat output", build=steps, files={"input": "two"})
-    assert log_of(desk.repro()) == "TWO\n"
+    workspace.scenario(launch="cat output", build=steps, files={"input": "one"})
+    assert log_of(workspace.repro()) == "ONE\n"
+    workspace.scenario(launch="cat output", build=steps, files={"input": "two"})
+    assert log_of(workspace.repro()) == "TWO\n"
 
 
-def test_a_failing_build_step_is_blocked_with_its_output(desk):
-    desk.scenario(build=["echo no compiler here; exit 4"])
-    summary = desk.repro()
+def test_a_failing_build_step_is_blocked_with_its_output(workspace):
+    workspace.scenario(build=["echo no compiler here; exit 4"])
+    summary = workspace.repro()
     assert summary.verdict == "blocked"
     assert "no compiler here" in summary.reason
 
 
 @pytest.mark.slow
-def test_apt_installs_from_the_hosts_mirror_and_keeps_no_address(desk):
-    desk.scenario(launch="hello && ls /var/lib/apt/lists", apt=["hello"])
-    summary = desk.repro()
+def test_apt_installs_from_the_hosts_mirror_and_keeps_no_address(workspace):
+    workspace.scenario(launch="hello && ls /var/lib/apt/lists", apt=["hello"])
+    summary = workspace.repro()
     assert log_of(summary).startswith("Hello, world!")
     assert "Packages" not in log_of(summary)

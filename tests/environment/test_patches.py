@@ -8,7 +8,7 @@ from reprofarm import BadInput
 from reprofarm.environment.patches import parse_patches
 from reprofarm.environment.scripts import patch_targets
 from reprofarm.environment.scripts.hunks import Misfit, apply_hunks
-from tests.desk import log_of
+from tests.temp_workspace import log_of
 
 PULL_REQUEST = """\
 From 0a1b Mon Sep 17 00:00:00 2001
@@ -55,15 +55,15 @@ CHECK = """
 
 
 @pytest.mark.docker
-def test_a_pull_request_applies_to_the_installed_package_or_says_why_not(desk, index):
+def test_a_pull_request_applies_to_the_installed_package_or_says_why_not(workspace, index):
     files = {"app/core.py": "def answer():\n    return 41\n\n", "app/old/gone.py": "x = 1\n", "app/before.py": "y = 1"}
     index.add("app", "1.0", files=files)
-    desk.scenario(CHECK, pins=["app==1.0"])
-    patch = desk.root / "fix.diff"
+    workspace.scenario(CHECK, pins=["app==1.0"])
+    patch = workspace.root / "fix.diff"
 
     def repro(text):
         patch.write_bytes(text.encode())
-        return desk.repro(patch=str(patch))
+        return workspace.repro(patch=str(patch))
 
     patched = repro(PULL_REQUEST.replace("\n", "\r\n"))
     assert log_of(patched) == "42 新 None None\n"
@@ -105,8 +105,8 @@ def test_a_diffs_path_leads_to_the_installed_file(tmp_path, monkeypatch, path, f
 def diff_of(tmp_path, before, after):
     (tmp_path / "a").write_bytes(before.encode())
     (tmp_path / "b").write_bytes(after.encode())
-    said = subprocess.run(["diff", "-U1", "a", "b"], cwd=tmp_path, capture_output=True).stdout
-    return parse_patches([said.decode()])[0]["hunks"]
+    output = subprocess.run(["diff", "-U1", "a", "b"], cwd=tmp_path, capture_output=True).stdout
+    return parse_patches([output.decode()])[0]["hunks"]
 
 
 @pytest.mark.parametrize(

@@ -15,8 +15,8 @@ from reprofarm.environment.relay.routes import Relay
 from reprofarm.environment.relay.sources import Sources
 from reprofarm.environment.relay.upstream import BadAnswer
 from reprofarm.environment.scripts.tunnel import CHUNK_BYTES, WINDOW, Tunnel, frames_in
-from reprofarm.runners.process.relay_link import RelayLink
-from reprofarm.runners.process.sandbox import Sandbox
+from reprofarm.environment.venvs.relay_link import RelayLink
+from reprofarm.sandbox.launcher import Sandbox
 from reprofarm.scenario.engines.process import Settings
 from tests.environment.servers import web_server
 from tests.package_index import PASSWORD
@@ -92,8 +92,8 @@ def test_the_relay_signs_in_to_the_hosts_proxy_for_a_granted_build(index, monkey
         with relay_on_loopback(is_granted=True) as relay:
             variables = relay.variables("")
             assert PASSWORD not in str(variables)
-            said = requests.get("http://127.0.0.1:9/page", proxies={"http": variables["http_proxy"]})
-    assert said.text == "http://127.0.0.1:9/page"
+            output = requests.get("http://127.0.0.1:9/page", proxies={"http": variables["http_proxy"]})
+    assert output.text == "http://127.0.0.1:9/page"
     assert proxy.requests[0].headers["Proxy-Authorization"].startswith("Basic ")
 
 

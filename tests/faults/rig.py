@@ -11,13 +11,13 @@ from pathlib import Path
 import pytest
 from docker.errors import APIError
 
-from reprofarm.engine.client import Engine
-from reprofarm.environment.bases import Bases
+from reprofarm.containers.client import DockerEngine
 from reprofarm.environment.catalogue import find_base
+from reprofarm.environment.images.bases import Bases
 from reprofarm.progress import Progress
-from tests.desk import ROOT
 from tests.lab.hosts import open_lab, run, wait_for
 from tests.package_index import PackageIndex
+from tests.temp_workspace import ROOT
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="mounts a file system, which takes root")
 
@@ -73,7 +73,7 @@ class OwnEngine:
 
     @property
     def api(self):
-        return Engine(self.host.docker_address).api
+        return DockerEngine(self.host.docker_address).api
 
     def restart(self, how=signal.SIGTERM):
         pid = (self.host.folder / "dockerd.pid").read_text().strip()
@@ -109,7 +109,7 @@ def own_engine(size="1g"):
 
 def _base_image():
     find = partial(find_base, workspace_images=Path(os.devnull))
-    return Bases(Engine(), find, Progress()).ensure(find("python-3.11"))
+    return Bases(DockerEngine(), find, Progress()).ensure(find("python-3.11"))
 
 
 class CuttableIndex(PackageIndex):
@@ -139,6 +139,6 @@ def use_only(index, patch):
     patch.setenv("PIP_INDEX_URL", index.address)
 
 
-def unfinished(desk):
+def unfinished(workspace):
     """What lies in results/ and is no result."""
-    return sorted(path.name for path in (desk.root / "results").glob(".*") if path.name != ".latest")
+    return sorted(path.name for path in (workspace.root / "results").glob(".*") if path.name != ".latest")

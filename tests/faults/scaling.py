@@ -14,15 +14,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from reprofarm import BadInput, Workspace, load_scenario
+from reprofarm.admin.capture import capture
 from reprofarm.agent.flood import BoundedLog
 from reprofarm.cli.capture_tasks import MAX_REPORT_BYTES
-from reprofarm.environment.lock import read_lock
+from reprofarm.environment.locks.lock import read_lock
 from reprofarm.scenario.folder import folder_archive
 from reprofarm.scenario.listing import load_each
 from reprofarm.scenario.package_lists import parse_package_list
 from reprofarm.scenario.pool_loading import load_pool
 from reprofarm.scenario.schema import Bug, Expect, Setup
-from reprofarm.studies.capture import capture
 from reprofarm.text import read_text
 from reprofarm.verdict.pasted import judge_log
 

@@ -20,9 +20,9 @@ import pytest
 
 from reprofarm import BadInput
 from reprofarm.verdict.judge import judge
-from tests.desk import Desk, finish
 from tests.faults.rig import CuttableIndex, filled, own_engine, small_disk, struck_at, unfinished, use_only
 from tests.stand_in import make_host
+from tests.temp_workspace import TempWorkspace, finish
 
 PAUSE = "import time\nprint('started')\ntime.sleep(0.3)\n"
 WARNS = "import logging\ntry: int('x')\nexcept ValueError: logging.warning('slow path', exc_info=True)\nprint('served')"
@@ -64,13 +64,13 @@ class Case(NamedTuple):
 
 
 class Soak:
-    def __init__(self, desk, engine, index, seed):
-        self.desk, self.engine, self.index, self.chance = desk, engine, index, random.Random(seed)
+    def __init__(self, workspace, engine, index, seed):
+        self.workspace, self.engine, self.index, self.chance = workspace, engine, index, random.Random(seed)
         self.counts, self.violations, self.seconds, self.checked = Counter(), [], {}, set()
         self.round = "warm-up"
         index.add("soaked", "1.0")
         for name, (script, keys, _) in SCENARIOS.items():
-            desk.scenario(script, name=name, **keys)
+            workspace.scenario(script, name=name, **keys)
             self.run_undisturbed(Case(name))
 
     def case(self, names=tuple(SCENARIOS)):
@@ -79,12 +79,12 @@ class Soak:
             self.index.add("soaked", f"1.{number}")
             return Case(name, ("--pin", f"soaked==1.{number}"))
         if name == "steps":
-            self.desk.write("scenarios/steps/salt", str(number))
+            self.workspace.write("scenarios/steps/salt", str(number))
         return Case(name)
 
     def start(self, case):
         self.counts["runs"] += 1
-        return self.desk.start("repro", case.name, "--json", *case.flags)
+        return self.workspace.start("repro", case.name, "--json", *case.flags)
 
     def pause_within(self, case, share=1):
         time.sleep(self.chance.uniform(0.1, share) * self.seconds[case.name])
@@ -96,14 +96,14 @@ class Soak:
             self.seconds[case.name] = time.monotonic() - began
 
     def hear(self, case, process, *, may_fail):
-        said = finish(process)
-        answer = said.json if said.code >= 0 and said.out else {}
-        heard = "killed" if said.code < 0 else answer.get("verdict", "error")
+        output = finish(process)
+        answer = output.json if output.code >= 0 and output.out else {}
+        heard = "killed" if output.code < 0 else answer.get("verdict", "error")
         is_true = heard == SCENARIOS[case.name][2]
         self.counts[f"answer: {'the true verdict' if is_true else heard}"] += 1
-        self.require(is_true or (may_fail and heard in ("killed", "error")), f"{case}: {heard}: {said}")
-        self.require("crashed" not in said.err and (said.code < 0 or "Traceback" not in said.err), said.err)
-        self.require("id" not in answer or answer["id"] in self.desk.farm().results.ids(), f"{answer} is lost")
+        self.require(is_true or (may_fail and heard in ("killed", "error")), f"{case}: {heard}: {output}")
+        self.require("crashed" not in output.err and (output.code < 0 or "Traceback" not in output.err), output.err)
+        self.require("id" not in answer or answer["id"] in self.workspace.farm().results.ids(), f"{answer} is lost")
         return answer
 
     def require(self, holds, complaint):
@@ -150,7 +150,7 @@ class Soak:
         return case
 
     def fill_results_disk(self):
-        return self.fill(self.desk.root / "results", 4096 * self.chance.randrange(6))
+        return self.fill(self.workspace.root / "results", 4096 * self.chance.randrange(6))
 
     def fill_engine_disk(self):
         return self.fill(self.engine.disk, 4096 * self.chance.randrange(40))
@@ -193,7 +193,7 @@ class Soak:
             print(self.round, file=sys.stderr)
 
     def check_results(self):
-        store = self.desk.farm().results
+        store = self.workspace.farm().results
         self.require(self.checked <= set(store.ids()), "a result is gone")
         for run_id in set(store.ids()) - self.checked:
             self.checked.add(run_id)
@@ -212,7 +212,7 @@ class Soak:
         deadline = time.monotonic() + SETTLE_SECONDS
         while (left := self.engine.leftovers()) and time.monotonic() < deadline:
             time.sleep(0.2)
-        self.require(not (left or unfinished(self.desk)), f"left behind: {left + unfinished(self.desk)}")
+        self.require(not (left or unfinished(self.workspace)), f"left behind: {left + unfinished(self.workspace)}")
         if left:  # so that it counts once
             self.engine.clear()
 
@@ -226,15 +226,22 @@ def main():
     os.environ["REPROFARM_PULL"] = "never"
     with ExitStack() as stack:
         patch, engine = stack.enter_context(pytest.MonkeyPatch.context()), stack.enter_context(own_engine())
-        index, desk = stack.enter_context(CuttableIndex(engine.lab.address)), Desk(engine.lab.folder / "workspace")
-        stack.enter_context(small_disk(desk.root / "results", "256m"))
-        own = {"CACHE": engine.lab.folder / "cache", "LEASE_DIR": engine.lab.folder / "leases", "WORKSPACE": desk.root}
+        index, workspace = (
+            stack.enter_context(CuttableIndex(engine.lab.address)),
+            TempWorkspace(engine.lab.folder / "workspace"),
+        )
+        stack.enter_context(small_disk(workspace.root / "results", "256m"))
+        own = {
+            "CACHE": engine.lab.folder / "cache",
+            "LEASE_DIR": engine.lab.folder / "leases",
+            "WORKSPACE": workspace.root,
+        }
         for name, value in {**engine.environment, **{f"REPROFARM_{key}": path for key, path in own.items()}}.items():
             patch.setenv(name, str(value))
         patch.delenv("REPROFARM_POOL", raising=False)
         use_only(index, patch)
-        desk.pool(runners={"lab": {"stand_in_root": str(make_host(engine.lab.folder / "machine", "MI308X"))}})
-        soak = Soak(desk, engine, index, options.seed)
+        workspace.pool(runners={"lab": {"stand_in_root": str(make_host(engine.lab.folder / "machine", "MI308X"))}})
+        soak = Soak(workspace, engine, index, options.seed)
         soak.play(options.runs)
     figures = {"seconds": round(time.monotonic() - began), **dict(sorted(soak.counts.items()))}
     print(json.dumps({**figures, "violations": soak.violations}, indent=2))

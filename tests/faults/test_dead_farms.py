@@ -6,16 +6,16 @@ import time
 
 import pytest
 
-from reprofarm.engine.background import await_background
-from reprofarm.engine.orphans import UNSTARTED_SECONDS, container_name, is_orphan
-from tests.desk import finish, wait_until
+from reprofarm.containers.background import await_background
+from reprofarm.containers.orphans import UNSTARTED_SECONDS, container_name, is_orphan
 from tests.faults.rig import struck_at, unfinished
+from tests.temp_workspace import finish, wait_until
 
 
-def warmed(desk):
+def warmed(workspace):
     """So that the next container is the scenario's own, and not one that looks into the base image."""
-    farm = desk.farm()
-    scenario = farm.workspace.scenario(desk.scenario("int('x')"))
+    farm = workspace.farm()
+    scenario = farm.workspace.scenario(workspace.scenario("int('x')"))
     farm.runners()[0].prepare(scenario, scenario.setups[0], None)
 
 
@@ -25,47 +25,47 @@ def containers_of(process, engine):
 
 @pytest.mark.docker
 @pytest.mark.parametrize("step", ["docker.APIClient.start", "os.fsync"])
-def test_the_next_run_clears_up_after_a_kill(desk, engine, step):
-    warmed(desk)
-    killed = struck_at(step, signal.SIGKILL, desk.name)
+def test_the_next_run_clears_up_after_a_kill(workspace, engine, step):
+    warmed(workspace)
+    killed = struck_at(step, signal.SIGKILL, workspace.name)
     assert finish(killed).code == -signal.SIGKILL
-    assert (desk.farm().results.ids(), bool(unfinished(desk))) == ([], True)
-    summary = desk.repro()
+    assert (workspace.farm().results.ids(), bool(unfinished(workspace))) == ([], True)
+    summary = workspace.repro()
     await_background()
     wait_until(lambda: not containers_of(killed, engine))  # another test's farm may be the one that is removing it
-    assert (summary.verdict, desk.farm().results.ids(), unfinished(desk)) == ("reproduced", [summary.id], [])
+    assert (summary.verdict, workspace.farm().results.ids(), unfinished(workspace)) == ("reproduced", [summary.id], [])
 
 
 @pytest.mark.docker
-def test_the_unstarted_container_and_the_draft_of_a_living_farm_stay(desk, engine):
-    warmed(desk)
-    paused = struck_at("docker.APIClient.start", signal.SIGSTOP, desk.name)
+def test_the_unstarted_container_and_the_draft_of_a_living_farm_stay(workspace, engine):
+    warmed(workspace)
+    paused = struck_at("docker.APIClient.start", signal.SIGSTOP, workspace.name)
     try:
         assert os.WIFSTOPPED(os.waitpid(paused.pid, os.WUNTRACED)[1])
-        assert desk.repro().verdict == "reproduced"
+        assert workspace.repro().verdict == "reproduced"
         await_background()
         assert [each["State"] for each in containers_of(paused, engine)] == ["created"]
     finally:
         paused.send_signal(signal.SIGCONT)
     assert finish(paused).json["verdict"] == "reproduced"
-    assert (len(desk.farm().results.ids()), unfinished(desk)) == (2, [])
+    assert (len(workspace.farm().results.ids()), unfinished(workspace)) == (2, [])
 
 
 @pytest.mark.docker
 @pytest.mark.slow
-def test_a_kill_in_mid_build_leaves_no_image_that_the_next_run_would_take(desk, engine):
-    desk.scenario("open('/second')\nint('x')", build=["touch /first", "touch /second"])
-    killed = struck_at("reprofarm.environment.layers.Layers.keep", signal.SIGKILL, desk.name)
+def test_a_kill_in_mid_build_leaves_no_image_that_the_next_run_would_take(workspace, engine):
+    workspace.scenario("open('/second')\nint('x')", build=["touch /first", "touch /second"])
+    killed = struck_at("reprofarm.environment.images.layers.Layers.keep", signal.SIGKILL, workspace.name)
     assert finish(killed).code == -signal.SIGKILL
     wait_until(lambda: not containers_of(killed, engine))
-    summary = desk.repro()
+    summary = workspace.repro()
     assert (summary.verdict, summary.built) == ("reproduced", True)
 
 
 @pytest.mark.docker
-def test_a_build_whose_container_is_taken_away_is_an_error_and_not_blocked(desk, engine):
-    warmed(desk)
-    farm = desk.start("repro", desk.scenario(build=["sleep 600"]), "--json")
+def test_a_build_whose_container_is_taken_away_is_an_error_and_not_blocked(workspace, engine):
+    warmed(workspace)
+    farm = workspace.start("repro", workspace.scenario(build=["sleep 600"]), "--json")
 
     def building():
         running = [each for each in containers_of(farm, engine) if each["State"] == "running"]
@@ -79,29 +79,31 @@ def test_a_build_whose_container_is_taken_away_is_an_error_and_not_blocked(desk,
 
 @pytest.mark.docker
 @pytest.mark.slow
-def test_eight_farms_share_one_workspace_and_build_once(desk, index):
+def test_eight_farms_share_one_workspace_and_build_once(workspace, index):
     index.add("shared", "1.0")
-    desk.scenario("import shared\nint('x')", pins=["shared==1.0"])
-    answers = [finish(farm).json for farm in [desk.start("repro", desk.name, "--json") for _ in range(8)]]
+    workspace.scenario("import shared\nint('x')", pins=["shared==1.0"])
+    answers = [finish(farm).json for farm in [workspace.start("repro", workspace.name, "--json") for _ in range(8)]]
     assert [answer["verdict"] for answer in answers] == ["reproduced"] * 8
     assert sum(answer["built"] for answer in answers) == len({answer["image"] for answer in answers}) == 1
-    assert (desk.farm().results.ids(), unfinished(desk)) == (sorted(answer["id"] for answer in answers), [])
-    assert desk.cli("check").code == 0
+    assert (workspace.farm().results.ids(), unfinished(workspace)) == (sorted(answer["id"] for answer in answers), [])
+    assert workspace.cli("check").code == 0
 
 
 @pytest.mark.docker
 @pytest.mark.slow
-def test_a_container_ends_by_itself_when_its_farm_no_longer_listens(desk, engine):
-    farm = desk.start("repro", desk.scenario("print('started')\nwhile True: print('x' * 999)", timeout=5), "--json")
-    wait_until(lambda: "started" in desk.logs_under_way())
-    first_process = engine.api.inspect_container(desk.containers(engine)[0])["State"]["Pid"]
+def test_a_container_ends_by_itself_when_its_farm_no_longer_listens(workspace, engine):
+    farm = workspace.start(
+        "repro", workspace.scenario("print('started')\nwhile True: print('x' * 999)", timeout=5), "--json"
+    )
+    wait_until(lambda: "started" in workspace.logs_under_way())
+    first_process = engine.api.inspect_container(workspace.containers(engine)[0])["State"]["Pid"]
     farm.send_signal(signal.SIGSTOP)
     try:
         wait_until(lambda: not os.path.exists(f"/proc/{first_process}"), seconds=300)
     finally:
         farm.kill()
         finish(farm)
-    wait_until(lambda: not desk.containers(engine))
+    wait_until(lambda: not workspace.containers(engine))
 
 
 def entry(name, state="running", age=0):

@@ -6,34 +6,38 @@ import shutil
 import pytest
 
 from reprofarm import BadInput, read_result
-from reprofarm.environment.lock import read_lock
+from reprofarm.environment.locks.lock import read_lock
 from reprofarm.scenario.pool_loading import load_pool
 from reprofarm.store.matrices import Matrices
-from tests.desk import ROOT
+from tests.temp_workspace import ROOT
 
 TESTS = ROOT / "tests"
 RUN, MATRIX = "20260101T000000.000Z-old-0000", "20260101T000000.000000Z"
 # Where each lies in a workspace, and a fact that it holds.
 FILES = {
-    "scenarios/old/scenario.yaml": lambda desk: desk.farm().workspace.scenario("old").status == "fixed",
-    "scenarios/old/reported.lock": lambda desk: (
-        "httpx" in read_lock(desk.root / "scenarios/old/reported.lock").packages
+    "scenarios/old/scenario.yaml": lambda workspace: workspace.farm().workspace.scenario("old").status == "fixed",
+    "scenarios/old/reported.lock": lambda workspace: (
+        "httpx" in read_lock(workspace.root / "scenarios/old/reported.lock").packages
     ),
-    "pool.yaml": lambda desk: load_pool(desk.root / "pool.yaml").builder == "desk",
-    f"results/{RUN}/result.json": lambda desk: read_result(desk.root / "results" / RUN).verdict == "reproduced",
-    f"results/matrices/{MATRIX}.jsonl": lambda desk: Matrices(desk.root / "results").last().cells[0].summary.seen == 1,
+    "pool.yaml": lambda workspace: load_pool(workspace.root / "pool.yaml").builder == "desk",
+    f"results/{RUN}/result.json": lambda workspace: (
+        read_result(workspace.root / "results" / RUN).verdict == "reproduced"
+    ),
+    f"results/matrices/{MATRIX}.jsonl": lambda workspace: (
+        Matrices(workspace.root / "results").last().cells[0].summary.seen == 1
+    ),
 }
 
 
 @pytest.fixture
-def old(desk):
-    folder = shutil.copytree(TESTS / "scenario/samples/format-1", desk.root / "scenarios/old")
+def old(workspace):
+    folder = shutil.copytree(TESTS / "scenario/samples/format-1", workspace.root / "scenarios/old")
     shutil.copy(TESTS / "environment/samples/format-1.lock", folder / "reported.lock")
     for name in ("pool.yaml", "fix.diff"):
-        shutil.copy(folder / name, desk.root)
-    shutil.copytree(TESTS / "runs/samples/format-1", desk.root / "results" / RUN)
-    desk.write(f"results/matrices/{MATRIX}.jsonl", (TESTS / "faults/samples/matrix-format-1.jsonl").read_text())
-    return desk
+        shutil.copy(folder / name, workspace.root)
+    shutil.copytree(TESTS / "runs/samples/format-1", workspace.root / "results" / RUN)
+    workspace.write(f"results/matrices/{MATRIX}.jsonl", (TESTS / "faults/samples/matrix-format-1.jsonl").read_text())
+    return workspace
 
 
 def test_a_workspace_of_format_1_files_passes_its_check(old):

@@ -6,16 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from reprofarm import BadInput, load_scenario
+from reprofarm.admin.capture import capture
 from reprofarm.logs import patterns
 from reprofarm.logs.failures import find_failures
 from reprofarm.scenario.pool_loading import load_pool
 from reprofarm.scenario.schema import Bug, Expect, Healthy, Metric, Setup
-from reprofarm.studies.capture import capture
 from reprofarm.verdict.evidence import Evidence
 from reprofarm.verdict.judge import judge
 from reprofarm.verdict.pasted import judge_log
-from tests.desk import ROOT
 from tests.faults.scaling import ALIASES, SCENARIO, lines, saved
+from tests.temp_workspace import ROOT
 
 ENDLESS, BAIT = "^(a+)+$", "a" * 60 + "!"
 TOO_MUCH = {
@@ -47,9 +47,9 @@ def test_one_large_file_cannot_be_named_over_and_over(tmp_path):
         load_scenario(tmp_path)
 
 
-def test_a_report_without_end_is_refused(desk):
-    said = desk.cli("capture", "/dev/zero", "--json")
-    assert (said.code, "limit of 64 MiB" in said.json["error"]) == (2, True)
+def test_a_report_without_end_is_refused(workspace):
+    output = workspace.cli("capture", "/dev/zero", "--json")
+    assert (output.code, "limit of 64 MiB" in output.json["error"]) == (2, True)
 
 
 @pytest.mark.parametrize(
@@ -75,9 +75,9 @@ def test_judge_refuses_an_endless_regex_as_bad_input(impatient):
         judge_log(Setup("reported", "image", "run", Expect(Bug(regex=ENDLESS))), BAIT)
 
 
-def test_another_scenarios_endless_regex_does_not_stop_a_capture(desk, impatient):
-    desk.scenario(bug={"regex": ENDLESS})
-    captured = capture(desk.farm().workspace, f"{BAIT}\n\nValueError: no kernel fits", preview=True)
+def test_another_scenarios_endless_regex_does_not_stop_a_capture(workspace, impatient):
+    workspace.scenario(bug={"regex": ENDLESS})
+    captured = capture(workspace.farm().workspace, f"{BAIT}\n\nValueError: no kernel fits", preview=True)
     assert (captured.facts.failure.type, captured.duplicates) == ("ValueError", [])
 
 

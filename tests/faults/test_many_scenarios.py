@@ -11,21 +11,21 @@ from reprofarm.files import cache_folder
 from reprofarm.scenario import listing
 from reprofarm.scenario.listing import list_each, load_each
 from reprofarm.views.scenarios import show_list
-from tests.desk import ROOT
+from tests.temp_workspace import ROOT
 
 SAMPLE = ROOT / "tests/scenario/samples/format-1"
 
 
 @pytest.fixture
-def workspace(desk, tmp_path, monkeypatch):
+def cached(workspace, tmp_path, monkeypatch):
     """Once warm."""
     monkeypatch.setenv("REPROFARM_CACHE", str(tmp_path / "cache"))
-    shutil.copytree(SAMPLE, desk.root / "scenarios/样本 1")
-    desk.scenario(name="plain", reference={"file": "good.json"}, replies={"file": "out.jsonl"})
+    shutil.copytree(SAMPLE, workspace.root / "scenarios/样本 1")
+    workspace.scenario(name="plain", reference={"file": "good.json"}, replies={"file": "out.jsonl"})
     time.sleep(0.1)
-    workspace = desk.farm().workspace
-    list_each(workspace)
-    return workspace
+    cached = workspace.farm().workspace
+    list_each(cached)
+    return cached
 
 
 @pytest.fixture
@@ -35,17 +35,17 @@ def loaded(monkeypatch):
     return names
 
 
-def afresh(workspace):
+def afresh(cached):
     """One scenario alone is never taken from the cache."""
-    each = [load_each(workspace, [name]) for name in workspace.names()]
+    each = [load_each(cached, [name]) for name in cached.names()]
     return [found for pair in each for found in pair[0]], [problem for pair in each for problem in pair[1]]
 
 
-def test_a_warm_listing_loads_nothing_and_gives_the_same(workspace, loaded):
-    warm = load_each(workspace, workspace.names())
-    assert [each.name for each in list_each(workspace)[0]] == ["plain", "样本 1"]
+def test_a_warm_listing_loads_nothing_and_gives_the_same(cached, loaded):
+    warm = load_each(cached, cached.names())
+    assert [each.name for each in list_each(cached)[0]] == ["plain", "样本 1"]
     assert loaded == []
-    assert warm == afresh(workspace)
+    assert warm == afresh(cached)
 
 
 def rewrite_in_disguise(file, old, new):
@@ -66,41 +66,41 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_any_change_is_seen_at_once(workspace, change):
-    before = load_each(workspace, workspace.names())
-    CHANGES[change](workspace.scenarios)
-    assert before != load_each(workspace, workspace.names()) == afresh(workspace)
+def test_any_change_is_seen_at_once(cached, change):
+    before = load_each(cached, cached.names())
+    CHANGES[change](cached.scenarios)
+    assert before != load_each(cached, cached.names()) == afresh(cached)
 
 
 @pytest.mark.parametrize("content", [b"", b'{"loader": 1}', b"\xff\0"])
-def test_a_damaged_cache_is_rebuilt(workspace, content, loaded):
+def test_a_damaged_cache_is_rebuilt(cached, content, loaded):
     (file,) = cache_folder("scenarios").iterdir()
     file.write_bytes(content)
-    assert list_each(workspace) == list_each(workspace)
+    assert list_each(cached) == list_each(cached)
     assert len(loaded) == 2
 
 
-def test_a_long_list_is_laid_out_as_a_short_one(workspace, capsys):
-    rows = list_each(workspace)[0]
+def test_a_long_list_is_laid_out_as_a_short_one(cached, capsys):
+    rows = list_each(cached)[0]
     show_list(rows, [])
     short = capsys.readouterr().out
     show_list(rows * 100, [])
     assert capsys.readouterr().out.startswith(short)
 
 
-def test_finding_a_scenario_and_storing_a_result_list_neither_folder(workspace, desk):
+def test_finding_a_scenario_and_storing_a_result_list_neither_folder(cached, workspace):
     from reprofarm.errors import Blocked
-    from reprofarm.studies.trial import record_unrun
+    from reprofarm.studies.trial import store_unstarted_run
 
     listed, is_watching = [], [True]
     sys.addaudithook(
         lambda event, facts: is_watching and event in ("os.listdir", "os.scandir") and listed.append(facts[0])
     )
     try:
-        scenario = workspace.scenario("plain")
-        result = record_unrun(desk.farm(), scenario, scenario.setups[0], None, Blocked("for the test"))
-        assert desk.farm().results.find(result.id) == result
+        scenario = cached.scenario("plain")
+        result = store_unstarted_run(workspace.farm(), scenario, scenario.setups[0], None, Blocked("for the test"))
+        assert workspace.farm().results.find(result.id) == result
     finally:
         is_watching.clear()
     assert listed
-    assert not {str(workspace.scenarios), str(workspace.results)} & set(map(str, listed))
+    assert not {str(cached.scenarios), str(cached.results)} & set(map(str, listed))

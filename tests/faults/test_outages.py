@@ -4,58 +4,58 @@ import signal
 
 import pytest
 
-from tests.desk import finish, wait_until
 from tests.faults.rig import CuttableIndex, filled, needs_root, own_engine, small_disk, unfinished, use_only
+from tests.temp_workspace import finish, wait_until
 
 pytestmark = pytest.mark.docker
 
 
-def is_plain_fault(said, cause=""):
-    told = said.json.get("error") or said.json["reason"]
-    has_no_verdict = said.code == 3 and said.json.get("verdict", "error") == "error"
-    return has_no_verdict and cause in told and "Traceback" not in said.err
+def is_plain_fault(output, cause=""):
+    told = output.json.get("error") or output.json["reason"]
+    has_no_verdict = output.code == 3 and output.json.get("verdict", "error") == "error"
+    return has_no_verdict and cause in told and "Traceback" not in output.err
 
 
 @needs_root
-def test_a_full_disk_loses_no_earlier_result_and_shows_no_half_one(desk):
-    desk.scenario("print('x' * 100_000)\nint('x')")
-    with small_disk(desk.root / "results", "1m") as disk:
-        earlier = desk.repro()
+def test_a_full_disk_loses_no_earlier_result_and_shows_no_half_one(workspace):
+    workspace.scenario("print('x' * 100_000)\nint('x')")
+    with small_disk(workspace.root / "results", "1m") as disk:
+        earlier = workspace.repro()
         for leaving in (0, 50_000):  # before the run, and in the middle of its log
             with filled(disk, leaving):
-                said = desk.cli("repro", desk.name, "--json")
-            assert is_plain_fault(said, "No space left"), said
-        store = desk.farm().results
+                output = workspace.cli("repro", workspace.name, "--json")
+            assert is_plain_fault(output, "No space left"), output
+        store = workspace.farm().results
         assert [run for run in store.ids() if store.read(run).verdict != "error"] == [earlier.id]
-        assert (desk.repro().verdict, unfinished(desk)) == ("reproduced", [])
+        assert (workspace.repro().verdict, unfinished(workspace)) == ("reproduced", [])
 
 
 @needs_root
-def test_a_full_disk_under_the_cache_is_named(desk, tmp_path, monkeypatch):
-    desk.scenario("int('x')")
-    desk.scenario(name="another")
+def test_a_full_disk_under_the_cache_is_named(workspace, tmp_path, monkeypatch):
+    workspace.scenario("int('x')")
+    workspace.scenario(name="another")
     with small_disk(tmp_path / "home", "1m") as disk:
         monkeypatch.setenv("REPROFARM_CACHE", str(disk / "cache"))
         with filled(disk):
-            said = desk.cli("repro", desk.name, "--json")
-            assert len(desk.cli("list", "--json").json["scenarios"]) == 2
-        assert said.code == 0 or is_plain_fault(said, "No space left"), said
+            output = workspace.cli("repro", workspace.name, "--json")
+            assert len(workspace.cli("list", "--json").json["scenarios"]) == 2
+        assert output.code == 0 or is_plain_fault(output, "No space left"), output
 
 
 @pytest.mark.slow
-def test_an_index_that_is_cut_off_is_an_error_and_is_not_remembered(desk, monkeypatch):
+def test_an_index_that_is_cut_off_is_an_error_and_is_not_remembered(workspace, monkeypatch):
     with CuttableIndex() as index:
         use_only(index, monkeypatch)
         index.add("needed", "1.0")
-        desk.scenario("import needed\nint('x')", pins=["needed==1.0"])
+        workspace.scenario("import needed\nint('x')", pins=["needed==1.0"])
         index.is_cut = True
-        said = desk.cli("repro", desk.name, "--json")
-        assert is_plain_fault(said, "index"), said
-        assert not list(desk.folder.glob("*.lock"))
+        output = workspace.cli("repro", workspace.name, "--json")
+        assert is_plain_fault(output, "index"), output
+        assert not list(workspace.folder.glob("*.lock"))
         index.is_cut = False
-        assert desk.repro().verdict == "reproduced"
+        assert workspace.repro().verdict == "reproduced"
         index.is_cut = True
-        assert desk.repro().verdict == "reproduced"  # what is built needs no index
+        assert workspace.repro().verdict == "reproduced"  # what is built needs no index
 
 
 @pytest.fixture(scope="module")
@@ -71,23 +71,23 @@ def spare(spare_engine, monkeypatch):
     return spare_engine
 
 
-def assert_recovers(desk, spare):
-    assert desk.cli("repro", desk.scenario("int('x')"), "--json").json["verdict"] == "reproduced"
+def assert_recovers(workspace, spare):
+    assert workspace.cli("repro", workspace.scenario("int('x')"), "--json").json["verdict"] == "reproduced"
     wait_until(lambda: not spare.leftovers())
-    assert unfinished(desk) == []
+    assert unfinished(workspace) == []
 
 
 @needs_root
 @pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
 @pytest.mark.parametrize("stage", [{"launch": "sleep 600", "bug": {"exit": 143}}, {"build": ["sleep 600"]}], ids=str)
-def test_an_engine_that_restarts_gives_no_verdict(desk, spare, how, stage):
-    farm = desk.start("repro", desk.scenario(**stage), "--json")
+def test_an_engine_that_restarts_gives_no_verdict(workspace, spare, how, stage):
+    farm = workspace.start("repro", workspace.scenario(**stage), "--json")
     wait_until(lambda: spare.host.succeeds("pidof", "sleep"))
     spare.restart(how)
-    said = finish(farm)
-    assert is_plain_fault(said), said
-    assert_recovers(desk, spare)
+    output = finish(farm)
+    assert is_plain_fault(output), output
+    assert_recovers(workspace, spare)
 
 
 @needs_root
@@ -97,8 +97,8 @@ def test_an_engine_that_restarts_gives_no_verdict(desk, spare, how, stage):
     [{"launch": "head -c 20M /dev/zero > big"}, {"build": ["head -c 20M /dev/zero > big"]}],
     ids=["run", "build"],
 )
-def test_an_engine_whose_disk_fills_gives_no_verdict(desk, spare, stage):
+def test_an_engine_whose_disk_fills_gives_no_verdict(workspace, spare, stage):
     with filled(spare.disk, leaving=10 * 2**20):
-        said = desk.cli("repro", desk.scenario(**stage), "--json")
-    assert is_plain_fault(said, "disk is full"), said
-    assert_recovers(desk, spare)
+        output = workspace.cli("repro", workspace.scenario(**stage), "--json")
+    assert is_plain_fault(output, "disk is full"), output
+    assert_recovers(workspace, spare)

@@ -21,8 +21,8 @@ from reprofarm.scenario.schema import Bug, Expect, Setup
 from reprofarm.text import decode
 from reprofarm.verdict.evidence import Evidence
 from reprofarm.verdict.judge import judge
-from tests.desk import ROOT
 from tests.searches.test_pure_bisection import History
+from tests.temp_workspace import ROOT
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100, suppress_health_check=["too_slow"])
 
@@ -151,7 +151,7 @@ def test_one_more_condition_never_makes_a_reproduction(bug, log, ending):
 def test_a_boundary_is_true_in_any_history_and_the_budget_holds(middle, width, has_good_end, budget):
     history = History(f"X{middle}.", width=width)
     for finding in history.search(0, len(middle) + 1 if has_good_end else None, budget=budget):
-        if finding.obstacle is None:
+        if finding.why_unsupported is None:
             assert history.letters[finding.bad : finding.good + 1].replace("b", "").replace("d", "") == "X."
     assert history.spent <= budget
 
@@ -161,4 +161,4 @@ def test_a_boundary_is_true_in_any_history_and_the_budget_holds(middle, width, h
 def test_a_single_boundary_is_always_found(bad, good, width):
     letters = f"X{bad}{good}."
     finding = History(letters, width=width).search(0, len(letters) - 1)[0]
-    assert (finding.obstacle, finding.bad, finding.good) == (None, letters.rindex("X"), letters.index("."))
+    assert (finding.why_unsupported, finding.bad, finding.good) == (None, letters.rindex("X"), letters.index("."))

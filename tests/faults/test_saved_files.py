@@ -7,12 +7,12 @@ import pytest
 from msgspec.structs import replace
 
 from reprofarm import BadInput, Workspace, load_scenario
-from reprofarm.environment.lock import read_lock
+from reprofarm.admin.capture import capture
+from reprofarm.environment.locks.lock import read_lock
 from reprofarm.scenario.pool_loading import load_pool
-from reprofarm.studies.capture import capture
 from reprofarm.text import read_text
-from tests.desk import ROOT
 from tests.stand_in import make_host
+from tests.temp_workspace import ROOT
 
 SAVINGS = {
     "bom": lambda text: text.encode("utf-8-sig"),
@@ -24,8 +24,8 @@ SAVINGS = {
 
 
 @pytest.fixture
-def folder(desk):
-    folder = shutil.copytree(ROOT / "tests/scenario/samples/format-1", desk.root / "scenarios/问题 7")
+def folder(workspace):
+    folder = shutil.copytree(ROOT / "tests/scenario/samples/format-1", workspace.root / "scenarios/问题 7")
     shutil.copy(ROOT / "tests/environment/samples/format-1.lock", folder / "reported.lock")
     shutil.copy(ROOT / "tests/intake/reports/chinese-template-and-full-width-punctuation.txt", folder / "report.txt")
     return folder
@@ -72,29 +72,29 @@ def test_other_spellings_of_a_day(folder, day):
 
 
 @pytest.mark.parametrize(("card", "written"), [("K100_AI", "k100-ai"), ("K100_AI", "K100AI"), ("MI308X", "MI308x")])
-def test_a_card_is_found_in_any_letter_case(desk, tmp_path, card, written):
-    desk.pool(runners={"lab": {"stand_in_root": str(make_host(tmp_path / "host", card, nodes=False))}})
-    farm = desk.farm()
-    (setup,) = farm.workspace.scenario(desk.scenario(hardware={"model": written})).setups
+def test_a_card_is_found_in_any_letter_case(workspace, tmp_path, card, written):
+    workspace.pool(runners={"lab": {"stand_in_root": str(make_host(tmp_path / "host", card, nodes=False))}})
+    farm = workspace.farm()
+    (setup,) = farm.workspace.scenario(workspace.scenario(hardware={"model": written})).setups
     assert farm.runners()[0].has_hardware(setup.hardware)
 
 
 @pytest.mark.docker
-def test_a_scenario_from_a_chinese_windows_runs(desk):
+def test_a_scenario_from_a_chinese_windows_runs(workspace):
     files = {"启动 脚本.sh": "cd .\npython main.py\n"}
-    name = desk.scenario("raise ValueError('没有内核')", name="问题 7", launch="bash '启动 脚本.sh'", files=files)
-    folder = desk.root / "scenarios" / name
+    name = workspace.scenario("raise ValueError('没有内核')", name="问题 7", launch="bash '启动 脚本.sh'", files=files)
+    folder = workspace.root / "scenarios" / name
     text = "title: 问题\nimage: python-3.11\nlaunch: bash '启动 脚本.sh'\nexpect: {bug: {message: 没有内核}}\n"
     (folder / "scenario.yaml").write_bytes(SAVINGS["gbk"](text))
     (folder / "启动 脚本.sh").write_bytes(b"\xef\xbb\xbf" + SAVINGS["crlf"](files["启动 脚本.sh"]))
     (folder / os.fsdecode("说明.txt".encode("gbk"))).touch()
-    answer = desk.cli("repro", f"scenarios/{name}/", "--json").json
+    answer = workspace.cli("repro", f"scenarios/{name}/", "--json").json
     assert (answer["verdict"], answer["scenario"], answer["failure"]["message"]) == ("reproduced", name, "没有内核")
 
 
-def test_a_folder_whose_name_is_in_gbk_is_named_and_stops_no_other(desk):
-    desk.scenario()
-    desk.scenario(name=os.fsdecode("问题".encode("gbk")))
-    answer = desk.cli("list", "--json").json
-    assert [each["name"] for each in answer["scenarios"]] == [desk.name]
+def test_a_folder_whose_name_is_in_gbk_is_named_and_stops_no_other(workspace):
+    workspace.scenario()
+    workspace.scenario(name=os.fsdecode("问题".encode("gbk")))
+    answer = workspace.cli("list", "--json").json
+    assert [each["name"] for each in answer["scenarios"]] == [workspace.name]
     assert answer["problems"][0]["error"].endswith("not UTF-8; rename it to 问题")

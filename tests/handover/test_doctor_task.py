@@ -2,10 +2,10 @@
 
 import pytest
 
+from reprofarm.admin.doctor import storage
+from reprofarm.admin.doctor.diagnosis import doctor
+from reprofarm.admin.doctor.index import index_from_here
 from reprofarm.progress import Progress
-from reprofarm.studies.doctor import storage
-from reprofarm.studies.doctor.index import index_from_here
-from reprofarm.studies.doctor.study import doctor
 from tests.package_index import PASSWORD
 from tests.stand_in import make_host
 
@@ -20,10 +20,10 @@ def troubles(runner):
 
 
 @pytest.mark.docker
-def test_a_healthy_runner_passes_all_six_checks(desk, index, tmp_path):
-    desk.pool(runners={"lab": {"stand_in_root": str(make_host(tmp_path / "host", "K100_AI"))}})
-    desk.scenario()
-    desk.repro()
+def test_a_healthy_runner_passes_all_six_checks(workspace, index, tmp_path):
+    workspace.pool(runners={"lab": {"stand_in_root": str(make_host(tmp_path / "host", "K100_AI"))}})
+    workspace.scenario()
+    workspace.repro()
     diagnosis = doctor(Progress())
     lab = {each.check: each for each in diagnosis.checks if each.runner == "lab"}
     assert diagnosis.healthy
@@ -32,14 +32,16 @@ def test_a_healthy_runner_passes_all_six_checks(desk, index, tmp_path):
     assert (lab["driver"].detail, lab["index"].state) == ("hygon 6.2.18", "ok")
 
 
-def test_each_fault_has_a_mend_and_no_password_is_shown(desk, index, no_engine):
+def test_each_fault_has_a_mend_and_no_password_is_shown(workspace, index, no_engine):
     index.is_down = True
-    desk.pool(runners={"local": {}, "far": {"host": f"tcp://me:{PASSWORD}@127.0.0.1:1"}})
-    said = desk.cli("doctor", "--json")
-    faults = {(each["runner"], each["check"]): each["mend"] for each in said.json["checks"] if each["state"] == "fault"}
-    assert (said.code, faults.keys()) == (1, {(None, "index"), ("local", "engine"), ("far", "engine")})
+    workspace.pool(runners={"local": {}, "far": {"host": f"tcp://me:{PASSWORD}@127.0.0.1:1"}})
+    output = workspace.cli("doctor", "--json")
+    faults = {
+        (each["runner"], each["check"]): each["mend"] for each in output.json["checks"] if each["state"] == "fault"
+    }
+    assert (output.code, faults.keys()) == (1, {(None, "index"), ("local", "engine"), ("far", "engine")})
     assert ("login" in faults[None, "index"], "DOCKER_HOST" in faults["local", "engine"]) == (True, True)
-    assert PASSWORD not in said.out + said.err
+    assert PASSWORD not in output.out + output.err
 
 
 def test_an_index_that_is_not_there(index, monkeypatch):
@@ -48,26 +50,26 @@ def test_an_index_that_is_not_there(index, monkeypatch):
     assert (found.state, "refused" in found.detail, "PIP_INDEX_URL" in found.mend) == ("fault", True, True)
 
 
-def test_a_missing_device_file_and_an_unsuited_driver(desk, index, tmp_path, no_engine):
+def test_a_missing_device_file_and_an_unsuited_driver(workspace, index, tmp_path, no_engine):
     root = make_host(tmp_path / "host", "K100_AI")
     (root / "dev/kfd").unlink()
-    desk.pool(runners={"lab": {"stand_in_root": str(root)}})
-    desk.scenario(image="dtk-25.04.2", hardware={"vendor": "hygon"})
+    workspace.pool(runners={"lab": {"stand_in_root": str(root)}})
+    workspace.scenario(image="dtk-25.04.2", hardware={"vendor": "hygon"})
     found = {each.check: each for each in troubles("lab")}
     assert (found["devices"].state, "dev/kfd" in found["devices"].detail) == ("fault", True)
-    assert desk.name in found["driver"].detail
+    assert workspace.name in found["driver"].detail
 
 
-def test_a_card_on_the_bus_without_its_driver(desk, index, no_engine):
-    desk.write("host/sys/bus/pci/devices/0000:0a:00.0/vendor", "0x1002\n")
-    desk.write("host/sys/bus/pci/devices/0000:0a:00.0/class", "0x120000\n")
-    desk.pool(runners={"lab": {"stand_in_root": "host"}})
+def test_a_card_on_the_bus_without_its_driver(workspace, index, no_engine):
+    workspace.write("host/sys/bus/pci/devices/0000:0a:00.0/vendor", "0x1002\n")
+    workspace.write("host/sys/bus/pci/devices/0000:0a:00.0/class", "0x120000\n")
+    workspace.pool(runners={"lab": {"stand_in_root": "host"}})
     assert ["AMD" in each.detail for each in troubles("lab") if each.check == "driver"] == [True]
 
 
-def test_a_bad_pool_file_and_a_results_folder_that_is_a_file(desk, index, no_engine):
-    desk.write("pool.yaml", "runers: {}")
-    desk.write("results", "")
+def test_a_bad_pool_file_and_a_results_folder_that_is_a_file(workspace, index, no_engine):
+    workspace.write("pool.yaml", "runers: {}")
+    workspace.write("results", "")
     assert [each.check for each in troubles(None) if each.state == "fault"] == ["workspace", "permissions"]
 
 

@@ -14,11 +14,11 @@ from pathlib import Path
 import pytest
 
 from reprofarm import BadInput
+from reprofarm.export.data import gather
+from reprofarm.export.writing import write_export
 from reprofarm.store.bisections import Bisections, StoredBisection
-from reprofarm.studies.handover.dossier import gather
-from reprofarm.views.export.writing import write_export
-from tests.desk import ROOT
 from tests.stand_in import make_host
+from tests.temp_workspace import ROOT
 
 TOKEN = "hf_" + "A1b2C3d4" * 4
 FAILS_UNLESS_MENDED = "import os\nif not os.environ.get('MENDED'):\n    raise ValueError('no ``` kernel')"
@@ -34,9 +34,9 @@ def no_engine(monkeypatch, tmp_path):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/absent.sock")
 
 
-def export(desk, out, name=None, language="en", **choices):
-    farm = desk.farm()
-    return write_export(farm, gather(farm, name or desk.name, **choices), out, language)
+def export(workspace, out, name=None, language="en", **choices):
+    farm = workspace.farm()
+    return write_export(farm, gather(farm, name or workspace.name, **choices), out, language)
 
 
 def everything_in(folder):
@@ -45,14 +45,14 @@ def everything_in(folder):
     )
 
 
-def test_every_shipped_setup_exports_without_an_engine_and_names_nothing_of_ours(desk, tmp_path, no_engine):
-    (desk.root / "scenarios").rmdir()
-    (desk.root / "scenarios").symlink_to(ROOT / "scenarios")
-    workspace = desk.farm().workspace
-    scenarios = map(workspace.scenario, workspace.names())
+def test_every_shipped_setup_exports_without_an_engine_and_names_nothing_of_ours(workspace, tmp_path, no_engine):
+    (workspace.root / "scenarios").rmdir()
+    (workspace.root / "scenarios").symlink_to(ROOT / "scenarios")
+    loaded = workspace.farm().workspace
+    scenarios = map(loaded.scenario, loaded.names())
     for name, setup in [(one.name, each.name) for one in scenarios for each in one.setups]:
         out = tmp_path / name / setup
-        exported = export(desk, out, name, setup=setup)
+        exported = export(workspace, out, name, setup=setup)
         assert exported.verdict is None
         assert "**Never run.**" in exported.comment.read_text()
         assert "reprofarm" not in everything_in(out).lower()
@@ -73,23 +73,23 @@ def test_every_shipped_setup_exports_without_an_engine_and_names_nothing_of_ours
         (None, ["--network none"], "--device"),
     ],
 )
-def test_device_flags_follow_the_vendor(desk, out, no_engine, hardware, wanted, unwanted):
-    desk.scenario(hardware=hardware)
-    export(desk, out)
+def test_device_flags_follow_the_vendor(workspace, out, no_engine, hardware, wanted, unwanted):
+    workspace.scenario(hardware=hardware)
+    export(workspace, out)
     script = (out / "run.sh").read_text()
     assert [flag for flag in wanted if flag not in script] == []
     assert unwanted not in script
     assert "--privileged" not in script
 
 
-def test_no_secret_and_no_path_of_this_machine_leaves(desk, out, tmp_path, monkeypatch, no_engine):
+def test_no_secret_and_no_path_of_this_machine_leaves(workspace, out, tmp_path, monkeypatch, no_engine):
     monkeypatch.setenv("PIP_INDEX_URL", "http://me:index-password@127.0.0.1:1/simple")
-    desk.pool(
+    workspace.pool(
         runners={"local": {"assets": {"lora": str(tmp_path / "private/lora")}}},
         images={"dtk-25.04.2": "registry.internal.example/dtk:1"},
     )
-    desk.scenario(
-        f"PAD_TOKEN = '<pad>'\nkey = '{TOKEN}'\nopen('{desk.root}/data')  # index-password",
+    workspace.scenario(
+        f"PAD_TOKEN = '<pad>'\nkey = '{TOKEN}'\nopen('{workspace.root}/data')  # index-password",
         image="dtk-25.04.2",
         launch="python main.py --api-key k3y-of-the-server",
         pins=["tool @ git+https://me:git-password@example.org/tool.git"],
@@ -98,8 +98,8 @@ def test_no_secret_and_no_path_of_this_machine_leaves(desk, out, tmp_path, monke
         assets={"/lora": "pool:lora"},
         fixes={"other": {"env": {"HF_TOKEN": "another-secret-that-is-long-enough-to-be-cut-short"}}},
     )
-    (desk.folder / "link").symlink_to(tmp_path / "private")
-    exported, text = export(desk, out), everything_in(out)
+    (workspace.folder / "link").symlink_to(tmp_path / "private")
+    exported, text = export(workspace, out), everything_in(out)
     secrets = [TOKEN, str(tmp_path), "index-password", "git-password", "k3y-of", "plain words", "another-secret"]
     assert [secret for secret in (*secrets, "swordfish", "registry.internal") if secret in text] == []
     assert "PAD_TOKEN = '<pad>'" in text
@@ -111,56 +111,62 @@ def test_no_secret_and_no_path_of_this_machine_leaves(desk, out, tmp_path, monke
     assert any("files/main.py" in note for note in exported.notes)
 
 
-def test_a_users_files_are_never_replaced_or_removed(desk, out, no_engine):
-    desk.scenario("first", files={"old.txt": "old"})
+def test_a_users_files_are_never_replaced_or_removed(workspace, out, no_engine):
+    workspace.scenario("first", files={"old.txt": "old"})
     out.mkdir()
     (out / "notes.txt").write_text("mine")
     (out / "Dockerfile").write_text("mine")
     with pytest.raises(BadInput, match="Dockerfile"):
-        export(desk, out)
+        export(workspace, out)
     assert sorted(path.name for path in out.iterdir()) == ["Dockerfile", "notes.txt"]
     (out / "Dockerfile").unlink()
-    export(desk, out)
-    (desk.folder / "old.txt").unlink()
-    desk.scenario("second")
-    export(desk, out)
+    export(workspace, out)
+    (workspace.folder / "old.txt").unlink()
+    workspace.scenario("second")
+    export(workspace, out)
     assert ((out / "files/main.py").read_text(), (out / "files/old.txt").exists()) == ("second", False)
     (out / "COMMENT.md").write_text("edited")
     with pytest.raises(BadInput, match=r"COMMENT\.md"):
-        export(desk, out)
+        export(workspace, out)
     assert [(out / name).read_text() for name in ("notes.txt", "COMMENT.md")] == ["mine", "edited"]
 
 
-def test_nothing_is_written_through_a_link(desk, out, tmp_path, no_engine):
-    desk.scenario()
+def test_nothing_is_written_through_a_link(workspace, out, tmp_path, no_engine):
+    workspace.scenario()
     out.mkdir()
     (tmp_path / "elsewhere").mkdir()
     (out / "files").symlink_to(tmp_path / "elsewhere")
     with pytest.raises(BadInput, match="files"):
-        export(desk, out)
+        export(workspace, out)
     assert list((tmp_path / "elsewhere").iterdir()) == []
 
 
-def test_the_task_gives_the_path_and_refuses_bad_usage(desk, no_engine):
-    name = desk.scenario()
-    said = desk.cli("export", name, "--out", "up", "--lang", "zh-CN", "--json")
-    assert (said.code, said.json["path"]) == (0, str(desk.root / "up"))
-    assert "从未运行" in Path(said.json["comment"]).read_text()
-    assert [desk.cli("export", name, *words).code for words in ([], ["--out", desk.folder / "up"])] == [2, 2]
+def test_the_task_gives_the_path_and_refuses_bad_usage(workspace, no_engine):
+    name = workspace.scenario()
+    output = workspace.cli("export", name, "--out", "up", "--lang", "zh-CN", "--json")
+    assert (output.code, output.json["path"]) == (0, str(workspace.root / "up"))
+    assert "从未运行" in Path(output.json["comment"]).read_text()
+    assert [workspace.cli("export", name, *words).code for words in ([], ["--out", workspace.folder / "up"])] == [2, 2]
 
 
 @pytest.mark.docker
-def test_the_comment_says_what_the_stored_runs_say(desk, out, tmp_path):
-    desk.pool(runners={"lab": {"stand_in_root": str(make_host(tmp_path / "host", "MI308X"))}})
+def test_the_comment_says_what_the_stored_runs_say(workspace, out, tmp_path):
+    workspace.pool(runners={"lab": {"stand_in_root": str(make_host(tmp_path / "host", "MI308X"))}})
     fixes = {"mend": {"env": {"MENDED": "1"}}, "useless": {"env": {"OTHER": "1"}}, "untried": {"env": {"X": "1"}}}
     title = "<img src=x> *b* @someone"
-    desk.scenario(FAILS_UNLESS_MENDED, title=title, hardware={"model": "MI308X"}, network="none", fixes=fixes)
-    assert [desk.repro(fix=fix).verdict for fix in (None, "mend", "useless")] == ["reproduced", "clean", "reproduced"]
+    workspace.scenario(FAILS_UNLESS_MENDED, title=title, hardware={"model": "MI308X"}, network="none", fixes=fixes)
+    assert [workspace.repro(fix=fix).verdict for fix in (None, "mend", "useless")] == [
+        "reproduced",
+        "clean",
+        "reproduced",
+    ]
     found = {"searched": "releases", "subject": "tool", "verdict": "found", "reason": "", "direction": "broke"}
-    Bisections(desk.root / "results").add(
-        StoredBisection(scenario=desk.name, setup="reported", ended=datetime.now(UTC), boundary=("1", "2"), **found)
+    Bisections(workspace.root / "results").add(
+        StoredBisection(
+            scenario=workspace.name, setup="reported", ended=datetime.now(UTC), boundary=("1", "2"), **found
+        )
     )
-    comment = export(desk, out).comment.read_text()
+    comment = export(workspace, out).comment.read_text()
     assert comment.startswith("## \\<img src=x\\> \\*b\\* @\u200bsomeone\n\n**Reproduced** in 1 of 1 run,")
     assert "no GPU or DCU was used" in comment
     assert "````text\nTraceback" in comment
@@ -168,12 +174,12 @@ def test_the_comment_says_what_the_stored_runs_say(desk, out, tmp_path):
     assert "(useless): **does not fix it.**" in comment
     assert "(untried): never run." in comment
     assert "came with `tool 2`; the one before is `tool 1`" in comment
-    chinese = export(desk, out, language="zh", fix="mend").comment.read_text()
+    chinese = export(workspace, out, language="zh", fix="mend").comment.read_text()
     assert [
         words for words in ("**已复现**", "没有使用任何 GPU", "`tool 2` 起出现", "已应用修复") if words not in chinese
     ] == []
-    (desk.folder / "main.py").write_text("print('edited since')")
-    assert export(desk, out).verdict is None
+    (workspace.folder / "main.py").write_text("print('edited since')")
+    assert export(workspace, out).verdict is None
 
 
 TICKET = """# Acme Bank cannot serve its model
@@ -188,23 +194,23 @@ ValueError: no suitable kernel was found
 """
 
 
-def test_the_tickets_text_is_exported_only_on_request(desk, out, no_engine):
-    desk.write("ticket.txt", TICKET)
-    name = desk.cli("capture", "ticket.txt", "--json").json["scenario"]
-    exported = export(desk, out, name)
+def test_the_tickets_text_is_exported_only_on_request(workspace, out, no_engine):
+    workspace.write("ticket.txt", TICKET)
+    name = workspace.cli("capture", "ticket.txt", "--json").json["scenario"]
+    exported = export(workspace, out, name)
     assert re.findall("Acme|Heron", everything_in(out)) == []
     assert exported.comment.read_text().startswith("## Reproducer: exception `ValueError`, message `no suitable")
     assert any("--with-report" in note for note in exported.notes)
-    assert desk.cli("export", name, "--out", out, "--with-report").code == 0
+    assert workspace.cli("export", name, "--out", out, "--with-report").code == 0
     assert (out / "files/report.txt").read_text() == TICKET
     assert exported.comment.read_text().startswith("## Acme Bank")
-    export(desk, out, name)
+    export(workspace, out, name)
     assert not (out / "files/report.txt").exists()
 
 
-def test_a_file_that_is_only_named_like_a_ticket_stays(desk, out, no_engine):
-    desk.scenario("print(open('report.txt').read())", files={"report.txt": "an input"})
-    export(desk, out)
+def test_a_file_that_is_only_named_like_a_ticket_stays(workspace, out, no_engine):
+    workspace.scenario("print(open('report.txt').read())", files={"report.txt": "an input"})
+    export(workspace, out)
     assert (out / "files/report.txt").exists()
 
 
@@ -232,15 +238,15 @@ def server():
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
 @pytest.mark.parametrize("language", ["en", "zh"])
-def test_the_comments_requests_can_be_pasted_into_a_shell(desk, out, no_engine, server, language):
+def test_the_comments_requests_can_be_pasted_into_a_shell(workspace, out, no_engine, server, language):
     prompt = "it's $HOME, `id` and ``` 你好"
     probes = [
         {"chat": prompt, "model": "owl", "params": {"seed": 1}},
         {"http": "/generate", "json": {"text": "a", "api_key": TOKEN}, "repeat": 3, "concurrency": 2},
         {"http": "/metrics"},
     ]
-    desk.scenario(ready=server.ready, probes=probes)
-    comment = export(desk, out, language=language).comment.read_text()
+    workspace.scenario(ready=server.ready, probes=probes)
+    comment = export(workspace, out, language=language).comment.read_text()
     _launch, *requests = (block for _, block in re.findall(r"(?ms)^(`{3,})sh\n(.*?)\n\1$", comment))
     subprocess.run(["sh", "-ec", "\n".join(requests)], check=True, env={"PATH": os.environ["PATH"]})
     chat = {"model": "owl", "messages": [{"role": "user", "content": prompt}], "max_tokens": 512, "seed": 1}
@@ -262,14 +268,14 @@ def drive(out):
         ("import signal; signal.signal(13, signal.SIG_DFL)\nwhile True: print(1)", "| head -1", 0),
     ],
 )
-def test_a_crash_whose_exit_code_is_hidden_is_no_success(desk, out, no_engine, script, rest, code):
-    desk.scenario(script, launch=f"{sys.executable} main.py {rest}")
-    export(desk, out)
+def test_a_crash_whose_exit_code_is_hidden_is_no_success(workspace, out, no_engine, script, rest, code):
+    workspace.scenario(script, launch=f"{sys.executable} main.py {rest}")
+    export(workspace, out)
     assert drive(out).returncode == code
 
 
-def test_an_error_body_is_no_success(desk, out, no_engine, server):
-    desk.scenario(launch="true", ready=server.ready, probes=[{"http": "/generate", "json": {}}])
-    export(desk, out)
+def test_an_error_body_is_no_success(workspace, out, no_engine, server):
+    workspace.scenario(launch="true", ready=server.ready, probes=[{"http": "/generate", "json": {}}])
+    export(workspace, out)
     driven = drive(out)
     assert (driven.returncode, "answered with an error" in driven.stdout) == (2, True)

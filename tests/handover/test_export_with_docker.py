@@ -10,9 +10,9 @@ import pytest
 from docker.errors import APIError
 
 from tests.assets.hub_server import REPOSITORY, HubServer
-from tests.desk import ROOT, Said, wait_until
 from tests.package_index import PASSWORD, save_wheel
 from tests.stand_in import make_host
+from tests.temp_workspace import ROOT, Output, wait_until
 
 pytestmark = [pytest.mark.docker, pytest.mark.slow]  # tests/install/check runs one export in CI
 
@@ -30,16 +30,16 @@ DIFF = """\
 class Maintainer:
     """Has the folder and Docker, and neither Python nor reprofarm."""
 
-    def __init__(self, desk, home):
-        self.desk, self.folder, self.bin = desk, home / "re pro", home / "bin"
+    def __init__(self, workspace, home):
+        self.workspace, self.folder, self.bin = workspace, home / "re pro", home / "bin"
         self.bin.mkdir()
         for name in "sh docker dirname mktemp rm mkdir cp cat env grep head sed printenv id stat sort".split():  # noqa: SIM905
             (self.bin / name).symlink_to(shutil.which(name))
 
     def receive(self, *flags, name=None):
-        assert self.desk.cli("build", self.desk.scenario(name="base-only")).code == 0
-        said = self.desk.cli("export", name or self.desk.name, "--out", self.folder, *flags)
-        assert said.code == 0, said.err
+        assert self.workspace.cli("build", self.workspace.scenario(name="base-only")).code == 0
+        output = self.workspace.cli("export", name or self.workspace.name, "--out", self.folder, *flags)
+        assert output.code == 0, output.err
         return self
 
     def start(self, **env):
@@ -50,25 +50,25 @@ class Maintainer:
     def run(self, **env):
         process = self.start(**env)
         out, err = process.communicate(timeout=900)
-        return Said(process.returncode, out, err)
+        return Output(process.returncode, out, err)
 
 
 @pytest.fixture
-def maintainer(desk, tmp_path, tmp_path_factory, engine):
+def maintainer(workspace, tmp_path, tmp_path_factory, engine):
     """Removing an image prunes cached layers that exports share, so it waits for other workers' builds."""
     with (tmp_path_factory.getbasetemp().parent / "export-builds.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_SH)
-        yield Maintainer(desk, tmp_path)
+        yield Maintainer(workspace, tmp_path)
         fcntl.flock(lock, fcntl.LOCK_UN)
         fcntl.flock(lock, fcntl.LOCK_EX)
-        for image in engine.api.images(f"repro-*{desk.salt}*"):
+        for image in engine.api.images(f"repro-*{workspace.salt}*"):
             with suppress(APIError):
                 engine.api.remove_image(image["RepoTags"][0])
 
 
-def test_a_server_with_probes_builds_from_the_readers_index_and_shows_its_failure(desk, index, maintainer, engine):
+def test_a_server_with_probes_builds_from_the_readers_index_and_shows_its_failure(workspace, index, maintainer, engine):
     index.add("tool", "1.0")
-    desk.scenario(
+    workspace.scenario(
         f"import tool\n{TOY_SERVER}",
         pins=["tool==1.0"],
         ready="http://127.0.0.1:8000/health",
@@ -76,28 +76,28 @@ def test_a_server_with_probes_builds_from_the_readers_index_and_shows_its_failur
         env={"WORDS": "it's $(text)"},
         bug={"status": 500, "exception": "ZeroDivisionError"},
     )
-    said = maintainer.receive().run()
-    assert said.code == 1, said.out + said.err
-    assert [each for each in ("我是一个小模型。", "it's $(text)", "division by zero") if each not in said.out] == []
-    image = f"repro-{desk.name}-reported"
-    assert PASSWORD not in f"{engine.api.history(image)}{engine.inspect(image)}{said.err}"
+    output = maintainer.receive().run()
+    assert output.code == 1, output.out + output.err
+    assert [each for each in ("我是一个小模型。", "it's $(text)", "division by zero") if each not in output.out] == []
+    image = f"repro-{workspace.name}-reported"
+    assert PASSWORD not in f"{engine.api.history(image)}{engine.inspect(image)}{output.err}"
 
 
-def test_scenario_004_fails_and_its_fix_works(desk, maintainer):
-    shutil.copytree(ROOT / "scenarios/scenario-004", desk.folder)
+def test_scenario_004_fails_and_its_fix_works(workspace, maintainer):
+    shutil.copytree(ROOT / "scenarios/scenario-004", workspace.folder)
     failing = maintainer.receive().run()
     assert (failing.code, "unexpected keyword argument 'proxies'" in failing.out) == (1, True), failing.err
     fixed = maintainer.receive("--fix", "upgrade").run()
     assert (fixed.code, "client ready" in fixed.out, "proxies" in fixed.out) == (0, True, False), fixed.err
 
 
-def test_a_patch_and_a_vendor_build_on_an_image_of_the_workspace(desk, index, maintainer, tmp_path):
+def test_a_patch_and_a_vendor_build_on_an_image_of_the_workspace(workspace, index, maintainer, tmp_path):
     index.add("tool", "1.0", "KERNELS = []\n")
     wheel = save_wheel(tmp_path / "wheels", "kernels", "2.0+das1")
-    desk.pool(wheels=[str(tmp_path / "wheels")])
-    desk.scenario(
+    workspace.pool(wheels=[str(tmp_path / "wheels")])
+    workspace.scenario(
         "import os, tool, kernels\nprint(os.getuid(), os.environ['SITE'], open('made').read(), tool.KERNELS[0])",
-        image=desk.image("site", "FROM python-3.11\nCOPY salt /\nENV SITE=ours\nUSER 1000\n"),
+        image=workspace.image("site", "FROM python-3.11\nCOPY salt /\nENV SITE=ours\nUSER 1000\n"),
         pins=["tool==1.0", "kernels==2.0+das1"],
         build=["printf '%s' \"two\nlines\" > made"],
         files={"fix.diff": DIFF},
@@ -108,19 +108,19 @@ def test_a_patch_and_a_vendor_build_on_an_image_of_the_workspace(desk, index, ma
     assert (lacking.code, "./wheels" in lacking.err, index.was_asked_for("kernels")) == (125, True, False)
     (maintainer.folder / "wheels").mkdir()
     shutil.copy(tmp_path / "wheels" / wheel, maintainer.folder / "wheels")
-    said = maintainer.run()
-    assert (said.code, "1000 ours two\nlines lora" in said.out) == (0, True), said.out + said.err
+    output = maintainer.run()
+    assert (output.code, "1000 ours two\nlines lora" in output.out) == (0, True), output.out + output.err
 
 
-def test_apt_and_a_compiled_crash(desk, maintainer):
+def test_apt_and_a_compiled_crash(workspace, maintainer):
     files = {"crash.c": "void _start(void) { *(volatile int *)0 = 1; }"}
     build = ["tcc -nostdlib -static -o crash crash.c"]
-    desk.scenario(apt=["tcc | gcc"], build=build, files=files, launch="./crash", bug={"signal": "SIGSEGV"})
-    said = maintainer.receive().run()
-    assert said.code == 1, said.out + said.err
+    workspace.scenario(apt=["tcc | gcc"], build=build, files=files, launch="./crash", bug={"signal": "SIGSEGV"})
+    output = maintainer.receive().run()
+    assert output.code == 1, output.out + output.err
 
 
-def test_a_vendor_image_that_is_not_here_with_devices_and_assets(desk, index, maintainer, tmp_path, engine):
+def test_a_vendor_image_that_is_not_here_with_devices_and_assets(workspace, index, maintainer, tmp_path, engine):
     """The engine is real. A wrapper sends the device flags to stand-in nodes, as this machine has no DCU."""
     root, hub = make_host(tmp_path / "host", "K100_AI"), HubServer()
     (maintainer.bin / "docker").unlink()
@@ -131,8 +131,8 @@ def test_a_vendor_image_that_is_not_here_with_devices_and_assets(desk, index, ma
     (maintainer.bin / "docker").chmod(0o755)
     hub.publish({"config.json": b"from the hub"})
     index.add("tool", "1.0")
-    desk.write("lora/adapter", "from the pool")
-    desk.scenario(
+    workspace.write("lora/adapter", "from the pool")
+    workspace.scenario(
         image="dtk-25.04.2",
         hardware={"model": "K100_AI"},
         pins=["tool==1.0"],
@@ -140,14 +140,14 @@ def test_a_vendor_image_that_is_not_here_with_devices_and_assets(desk, index, ma
         launch="python -c 'import tool' && ls /dev/*kfd /dev/dri /opt/hyhal && cat /model/* /lora/* /proc/net/route",
     )
     maintainer.receive()
-    base = desk.cli("build", "base-only", "--json").json["image"]
+    base = workspace.cli("build", "base-only", "--json").json["image"]
     env = {"ROOT": root, "BASE_IMAGE": base, "HF_ENDPOINT": hub.address}
     assert "ASSET_LORA" in maintainer.run(**env).err
-    said = maintainer.run(**env, ASSET_LORA=desk.root / "lora")
+    output = maintainer.run(**env, ASSET_LORA=workspace.root / "lora")
     hub.shutdown()
     wanted = ("/dev/mkfd", "renderD128", "STAND-IN", "from the hub", "from the pool", "eth0\t00000000")
-    assert (said.code, [each for each in wanted if each not in said.out]) == (0, []), said.out + said.err
-    assert engine.api.containers(all=True, filters={"name": f"repro-{desk.name}"}) == []
+    assert (output.code, [each for each in wanted if each not in output.out]) == (0, []), output.out + output.err
+    assert engine.api.containers(all=True, filters={"name": f"repro-{workspace.name}"}) == []
 
 
 @pytest.mark.parametrize(
@@ -161,15 +161,15 @@ def test_a_vendor_image_that_is_not_here_with_devices_and_assets(desk, index, ma
     ],
     ids=["hang", "logged-and-stuck", "metric", "another-failure", "replies"],
 )
-def test_the_exit_code_says_what_was_seen(desk, maintainer, script, keys, code):
-    desk.scenario(script, **keys)
-    said = maintainer.receive().run()
-    assert said.code == code, said.out + said.err
+def test_the_exit_code_says_what_was_seen(workspace, maintainer, script, keys, code):
+    workspace.scenario(script, **keys)
+    output = maintainer.receive().run()
+    assert output.code == code, output.out + output.err
 
 
-def test_a_run_that_is_stopped_leaves_no_container(desk, maintainer, engine):
-    desk.scenario("import time; time.sleep(600)")
-    process, named = maintainer.receive().start(), {"name": f"repro-{desk.name}"}
+def test_a_run_that_is_stopped_leaves_no_container(workspace, maintainer, engine):
+    workspace.scenario("import time; time.sleep(600)")
+    process, named = maintainer.receive().start(), {"name": f"repro-{workspace.name}"}
     wait_until(lambda: engine.api.containers(filters=named), 300)
     process.terminate()
     process.communicate(timeout=120)

@@ -19,22 +19,22 @@ from reprofarm.cli.program import FarmProgram
 from reprofarm.scenario.json_schema import pool_schema, scenario_schema
 from reprofarm.scenario.pool_loading import load_pool
 from reprofarm.scenario.readers import read_fields
-from tests.desk import ROOT
+from tests.temp_workspace import ROOT
 
 TASKS = collection().tasks
 SAMPLES = ROOT / "tests/scenario/samples/format-1"
 SCENARIO = {"title": "t", "image": "i", "launch": "l", "expect": {"bug": {"log": "x"}}}
 
 
-def test_init_makes_a_valid_workspace_and_overwrites_nothing(desk):
-    desk.write("scenarios/scenario-004/scenario.yaml", yaml.safe_dump(SCENARIO))
-    desk.write(".gitignore", "mine")
-    made = desk.cli("init", "--json").json
+def test_init_makes_a_valid_workspace_and_overwrites_nothing(workspace):
+    workspace.write("scenarios/scenario-004/scenario.yaml", yaml.safe_dump(SCENARIO))
+    workspace.write(".gitignore", "mine")
+    made = workspace.cli("init", "--json").json
     assert made["kept"] == ["scenarios/scenario-004", ".gitignore"]
-    assert os.listdir(desk.root / "scenarios/scenario-004") == ["scenario.yaml"]
-    assert (desk.root / ".gitignore").read_text() == "mine"
-    assert desk.cli("check", "--json").json["valid"] == sorted(os.listdir(ROOT / "scenarios"))
-    assert desk.cli("init", ".gitignore").code == 2
+    assert os.listdir(workspace.root / "scenarios/scenario-004") == ["scenario.yaml"]
+    assert (workspace.root / ".gitignore").read_text() == "mine"
+    assert workspace.cli("check", "--json").json["valid"] == sorted(os.listdir(ROOT / "scenarios"))
+    assert workspace.cli("init", ".gitignore").code == 2
 
 
 def keys_read_by(load):
@@ -59,18 +59,18 @@ def keys_in(schema):
     return ({frozenset(schema["properties"])} if is_closed else set()).union(*map(keys_in, parts))
 
 
-def test_the_scenario_schema_has_exactly_the_loaders_keys(desk):
-    desk.scenario(replies={"file": "r"}, reference={"file": "good.json"})
-    assert keys_in(scenario_schema()) == keys_read_by(lambda: (load_scenario(SAMPLES), load_scenario(desk.folder)))
+def test_the_scenario_schema_has_exactly_the_loaders_keys(workspace):
+    workspace.scenario(replies={"file": "r"}, reference={"file": "good.json"})
+    assert keys_in(scenario_schema()) == keys_read_by(lambda: (load_scenario(SAMPLES), load_scenario(workspace.folder)))
 
 
-def test_the_pool_schema_has_the_loaders_keys(desk):
+def test_the_pool_schema_has_the_loaders_keys(workspace):
     sample = yaml.safe_load((SAMPLES / "pool.yaml").read_text())
     sample["runners"]["pods"]["resources"] = [{"name": "example.org/gpu"}]
     del sample["stacks"]["next"]["patch"]
-    desk.pool(**sample)
+    workspace.pool(**sample)
     one_engines = {"partition", "namespace"}  # the loader lists them for all, and refuses them apart
-    read, described = keys_read_by(lambda: load_pool(desk.root / "pool.yaml")), keys_in(pool_schema())
+    read, described = keys_read_by(lambda: load_pool(workspace.root / "pool.yaml")), keys_in(pool_schema())
     assert {keys - one_engines for keys in read} == {keys - one_engines for keys in described}
 
 
@@ -131,9 +131,9 @@ def test_each_tasks_help_has_an_example_that_parses(name, capsys):
         ("completion z", ["zsh"]),
     ],
 )
-def test_what_completion_offers(desk, line, wanted):
-    desk.scenario(name="one", fixes={"upgrade": {"pins": ["a==2"]}})
-    desk.scenario(name="two")
+def test_what_completion_offers(workspace, line, wanted):
+    workspace.scenario(name="one", fixes={"upgrade": {"pins": ["a==2"]}})
+    workspace.scenario(name="two")
     assert offers(TASKS, line.split(" ")) == wanted
 
 
@@ -145,10 +145,10 @@ ASK = {
 
 
 @pytest.mark.parametrize("shell", ASK)
-def test_the_script_completes_in_its_shell(desk, shell):
+def test_the_script_completes_in_its_shell(workspace, shell):
     if not shutil.which(shell):
         pytest.skip(f"{shell} is not installed")
-    desk.scenario(name="two")
-    script = desk.write("script", desk.cli("completion", shell).out)
+    workspace.scenario(name="two")
+    script = workspace.write("script", workspace.cli("completion", shell).out)
     done = subprocess.run([shell, "-c", ASK[shell], ROOT, script], capture_output=True, text=True, timeout=120)
     assert (done.stdout, done.stderr) == ("two\n", "")

@@ -14,8 +14,8 @@ import pytest
 from reprofarm.hardware.card_checks import taken_renders
 from reprofarm.hardware.discovery import discover
 from reprofarm.hardware.lease_file import open_lease_file
-from tests.desk import ROOT, Said, log_of, wait_until
 from tests.stand_in import make_host
+from tests.temp_workspace import ROOT, Output, log_of, wait_until
 
 LOOK = "id; pwd; ls /dev/*kfd /dev/dri; cat /proc/net/route /lora/*; df /dev/shm; ulimit -c; echo $WORDS; cat salt"
 
@@ -26,7 +26,7 @@ def command(*words):
 
 def piped(lines, *words):
     done = subprocess.run(command(*words), input=lines, capture_output=True, text=True, timeout=300)
-    return Said(done.returncode, done.stdout, done.stderr)
+    return Output(done.returncode, done.stdout, done.stderr)
 
 
 def leased(root):
@@ -56,24 +56,24 @@ class Terminal:
 
 
 @pytest.mark.docker
-def test_a_shell_sees_what_a_run_sees_and_a_past_run_opens_as_it_was(desk, tmp_path, engine):
-    root, lora = make_host(tmp_path / "host", "MI210", "MI308X"), desk.write("lora/adapter", "weights").parent
-    desk.pool(runners={"lab": {"stand_in_root": str(root), "assets": {"lora": str(lora)}}})
-    desk.scenario(launch=LOOK, hardware={"model": "MI308X"}, assets={"/lora": "pool:lora"}, env={"WORDS": "old"})
-    run = desk.repro(env=["WORDS=it's $(text)"])
-    desk.scenario(launch="false", files={"salt": "edited since"})
-    said = piped("launch; echo trouble >&2; exit 7", run.id)
-    assert (said.code, said.out) == (7, log_of(run))
-    assert [each for each in (LOOK, "Stand-in device nodes", "renderD129", "trouble") if each not in said.err] == []
-    assert desk.containers(engine) == []
+def test_a_shell_sees_what_a_run_sees_and_a_past_run_opens_as_it_was(workspace, tmp_path, engine):
+    root, lora = make_host(tmp_path / "host", "MI210", "MI308X"), workspace.write("lora/adapter", "weights").parent
+    workspace.pool(runners={"lab": {"stand_in_root": str(root), "assets": {"lora": str(lora)}}})
+    workspace.scenario(launch=LOOK, hardware={"model": "MI308X"}, assets={"/lora": "pool:lora"}, env={"WORDS": "old"})
+    run = workspace.repro(env=["WORDS=it's $(text)"])
+    workspace.scenario(launch="false", files={"salt": "edited since"})
+    output = piped("launch; echo trouble >&2; exit 7", run.id)
+    assert (output.code, output.out) == (7, log_of(run))
+    assert [each for each in (LOOK, "Stand-in device nodes", "renderD129", "trouble") if each not in output.err] == []
+    assert workspace.containers(engine) == []
 
 
 @pytest.mark.docker
-def test_on_a_terminal_the_launch_is_in_the_history_and_the_card_is_held_until_exit(desk, tmp_path, engine):
+def test_on_a_terminal_the_launch_is_in_the_history_and_the_card_is_held_until_exit(workspace, tmp_path, engine):
     root = make_host(tmp_path / "host", "K100_AI")
-    desk.pool(runners={"lab": {"stand_in_root": str(root)}})
-    desk.scenario(launch="echo $((6 * 7))-$MODE; sleep 600", hardware={"vendor": "hygon"}, network="none")
-    terminal, prompt = Terminal(desk.name, "--env", "MODE=changed"), "/tmp/scenario # "
+    workspace.pool(runners={"lab": {"stand_in_root": str(root)}})
+    workspace.scenario(launch="echo $((6 * 7))-$MODE; sleep 600", hardware={"vendor": "hygon"}, network="none")
+    terminal, prompt = Terminal(workspace.name, "--env", "MODE=changed"), "/tmp/scenario # "
     terminal.expect(prompt)
     assert leased(root) == {"/dev/dri/renderD128"}
     terminal.type("\x1b[A\r", "42-changed")
@@ -82,36 +82,36 @@ def test_on_a_terminal_the_launch_is_in_the_history_and_the_card_is_held_until_e
     os.write(terminal.master, b"exit 0\r")
     assert terminal.process.wait(120) == 0
     assert termios.tcgetattr(terminal.slave)[3] & termios.ECHO
-    assert (leased(root), desk.containers(engine), desk.farm().results.ids()) == (set(), [], [])
+    assert (leased(root), workspace.containers(engine), workspace.farm().results.ids()) == (set(), [], [])
 
 
 @pytest.mark.docker
 @pytest.mark.slow
-def test_a_killed_farm_leaves_no_container(desk, engine):
-    terminal = Terminal(desk.scenario())
+def test_a_killed_farm_leaves_no_container(workspace, engine):
+    terminal = Terminal(workspace.scenario())
     terminal.expect("/tmp/scenario # ")
     terminal.process.kill()
-    wait_until(lambda: desk.containers(engine) == [])
+    wait_until(lambda: workspace.containers(engine) == [])
     assert terminal.process.wait() == -9
 
 
 @pytest.mark.docker
 @pytest.mark.slow
-def test_a_past_run_whose_image_is_gone_is_built_from_its_own_lock(desk, index, engine):
+def test_a_past_run_whose_image_is_gone_is_built_from_its_own_lock(workspace, index, engine):
     index.add("helper", "1.0")
     index.add("tool", "1.0", requires=["helper"])
-    desk.scenario("import helper; print(helper.VERSION)", pins=["tool==1.0"])
-    run = desk.repro()
-    desk.remove_images(engine)
+    workspace.scenario("import helper; print(helper.VERSION)", pins=["tool==1.0"])
+    run = workspace.repro()
+    workspace.remove_images(engine)
     index.add("helper", "2.0")
-    (desk.folder / "reported.lock").unlink()
-    said = piped("launch", desk.root / "results" / run.id, "--json")
-    assert (said.json["exit_code"], "built again" in said.err, said.err.endswith("\n1.0\n")) == (0, True, True)
-    engine.api.remove_image(said.json["image"])
+    (workspace.folder / "reported.lock").unlink()
+    output = piped("launch", workspace.root / "results" / run.id, "--json")
+    assert (output.json["exit_code"], "built again" in output.err, output.err.endswith("\n1.0\n")) == (0, True, True)
+    engine.api.remove_image(output.json["image"])
 
 
-def test_another_kind_of_runner_and_a_misspelt_name_get_a_clear_message(desk):
-    desk.pool(runners={"here": {"engine": "process"}})
-    other, misspelt = piped("", desk.scenario()), piped("", desk.name[:-1])
+def test_another_kind_of_runner_and_a_misspelt_name_get_a_clear_message(workspace):
+    workspace.pool(runners={"here": {"engine": "process"}})
+    other, misspelt = piped("", workspace.scenario()), piped("", workspace.name[:-1])
     assert (other.code, "only on a Docker runner" in other.err) == (3, True)
-    assert (misspelt.code, desk.name in misspelt.err) == (2, True)
+    assert (misspelt.code, workspace.name in misspelt.err) == (2, True)

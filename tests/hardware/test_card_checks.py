@@ -11,10 +11,10 @@ from reprofarm.hardware import host, lease_file
 from reprofarm.hardware.card_checks import CardChecks
 from reprofarm.hardware.discovery import discover
 from reprofarm.hardware.leases import lease
-from reprofarm.runners.aftermath import watching_cards
+from reprofarm.runners.card_health import watch_card_health
 from reprofarm.scenario.schema import Hardware
-from tests.desk import wait_until
 from tests.stand_in import StandInCard, make_host
+from tests.temp_workspace import wait_until
 
 GIB = 2**30
 FIRST, SECOND = "/dev/dri/renderD128", "/dev/dri/renderD129"
@@ -43,7 +43,7 @@ class Rack:
             return [device.render for device in devices]
 
     def run(self, log=FAULT, kernel="", **request):
-        with self.lease(**request) as devices, watching_cards(IMPATIENT, self.machine, devices, self.root / "log"):
+        with self.lease(**request) as devices, watch_card_health(IMPATIENT, self.machine, devices, self.root / "log"):
             (self.root / "log").write_text(log + "\n")
             with (self.root / "dev/kmsg").open("a") as kmsg:
                 kmsg.write(kernel)
@@ -161,20 +161,20 @@ def test_each_vendors_device_files_have_lanes_of_their_own():
     assert len(lanes) == 6
 
 
-def test_a_bad_limit_is_refused(desk):
-    desk.pool(runners={"rack": {"busy_memory": "lots"}})
+def test_a_bad_limit_is_refused(workspace):
+    workspace.pool(runners={"rack": {"busy_memory": "lots"}})
     with pytest.raises(BadInput, match="not a size"):
-        desk.farm().runners()
+        workspace.farm().runners()
 
 
 @pytest.mark.docker
-def test_the_runner_checks_the_card_after_a_fault_and_runners_shows_why_it_is_out(desk, tmp_path):
+def test_the_runner_checks_the_card_after_a_fault_and_runners_shows_why_it_is_out(workspace, tmp_path):
     root = make_host(tmp_path / "rack", "MI308X")
-    desk.pool(runners={"rack": {"stand_in_root": str(root), "busy_wait": 0.1}})
-    desk.scenario(f"print({FAULT!r})", hardware={"model": "MI308X"}, network="none")
-    assert desk.repro().verdict == "different"
-    desk.write(root / "sys/class/drm/renderD128/device/gpu_busy_percent", "100\n")
-    refused = desk.repro()
+    workspace.pool(runners={"rack": {"stand_in_root": str(root), "busy_wait": 0.1}})
+    workspace.scenario(f"print({FAULT!r})", hardware={"model": "MI308X"}, network="none")
+    assert workspace.repro().verdict == "different"
+    workspace.write(root / "sys/class/drm/renderD128/device/gpu_busy_percent", "100\n")
+    refused = workspace.repro()
     assert refused.verdict == "error" and "renderD128 is unhealthy" in refused.reason
-    (runner,) = desk.cli("runners", "--json").json["runners"]
+    (runner,) = workspace.cli("runners", "--json").json["runners"]
     assert runner["state"] == "ready" and "Memory access fault" in runner["notes"][0]

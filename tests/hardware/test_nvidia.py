@@ -7,10 +7,10 @@ import pytest
 from reprofarm.hardware.access import container_access
 from reprofarm.hardware.devices import Device
 from reprofarm.hardware.discovery import discover
-from reprofarm.hardware.selection import describe, shortfall
+from reprofarm.hardware.selection import describe, mismatch
 from reprofarm.scenario.schema import Hardware
-from tests.desk import log_of
 from tests.stand_in import make_host
+from tests.temp_workspace import log_of
 
 INFORMATION = "proc/driver/nvidia/gpus/0000:4a:00.0/information"
 
@@ -72,8 +72,8 @@ def test_cards_that_cannot_be_used_are_left_out_with_a_note(tmp_path):
 def test_requests_match_by_model_or_full_name(tmp_path):
     machine = discover(make_host(tmp_path, "H100", nodes=False))
     fitting = [{"vendor": "nvidia"}, {"model": "nvidia h100"}, {"model": "H100 80GB HBM3"}, {"min_vram": 80 * 2**30}]
-    assert [shortfall(machine, Hardware(**keys)) for keys in fitting] == [None] * 4
-    assert shortfall(machine, Hardware(vendor="amd")) == "has 1 H100"
+    assert [mismatch(machine, Hardware(**keys)) for keys in fitting] == [None] * 4
+    assert mismatch(machine, Hardware(vendor="amd")) == "has 1 H100"
     assert describe(Hardware(vendor="nvidia")) == "an NVIDIA GPU"
 
 
@@ -84,33 +84,33 @@ def test_a_machine_without_the_drivers_library_warns(tmp_path):
 
 
 @pytest.fixture(params=[pytest.param("docker", marks=pytest.mark.docker), "process"])
-def two_vendors(request, desk, tmp_path):
+def two_vendors(request, workspace, tmp_path):
     root = make_host(tmp_path / "host", "MI308X", "A100", "H100")
-    desk.pool(runners={"both": {"engine": request.param, "stand_in_root": str(root)}})
-    if (status := desk.farm().runners()[0].status()).state != "ready":
+    workspace.pool(runners={"both": {"engine": request.param, "stand_in_root": str(root)}})
+    if (status := workspace.farm().runners()[0].status()).state != "ready":
         pytest.skip(" ".join(status.notes))
     return request.param
 
 
-def test_nvidia_is_the_control_for_an_amd_scenario(desk, two_vendors):
+def test_nvidia_is_the_control_for_an_amd_scenario(workspace, two_vendors):
     launch = "echo $(ls -d /dev/nvidia* /dev/kfd /dev/dri 2>/dev/null); cat /usr/local/nvidia/lib64/libcuda.so.1; true"
-    desk.scenario(launch=launch, hardware={"vendor": "amd", "model": "MI308X"}, network="none")
-    summary = desk.repro(hardware="vendor=nvidia,model=H100")
+    workspace.scenario(launch=launch, hardware={"vendor": "amd", "model": "MI308X"}, network="none")
+    summary = workspace.repro(hardware="vendor=nvidia,model=H100")
     assert summary.verdict == "clean", summary.reason
     assert log_of(summary).splitlines()[0] == "/dev/nvidia-uvm /dev/nvidia1 /dev/nvidiactl"
     assert two_vendors == "process" or "Stands for NVIDIA's driver library" in log_of(summary)
     assert "It ran on an NVIDIA H100 in place of an AMD MI308X." in summary.stand_in
 
 
-def test_the_control_never_runs_the_other_vendors_build(desk, two_vendors):
-    desk.scenario(hardware={"vendor": "amd"}, pins=["torch==2.8.0+rocm6.4"])
-    summary = desk.repro(hardware="vendor=nvidia")
+def test_the_control_never_runs_the_other_vendors_build(workspace, two_vendors):
+    workspace.scenario(hardware={"vendor": "amd"}, pins=["torch==2.8.0+rocm6.4"])
+    summary = workspace.repro(hardware="vendor=nvidia")
     assert (summary.verdict, summary.reason.endswith("such as --pin torch==2.8.0")) == ("blocked", True), summary.reason
 
 
 @pytest.mark.docker
-def test_the_control_for_a_vendor_image_names_a_cuda_build(desk, tmp_path):
-    desk.pool(runners={"both": {"stand_in_root": str(make_host(tmp_path / "host", "H100"))}})
+def test_the_control_for_a_vendor_image_names_a_cuda_build(workspace, tmp_path):
+    workspace.pool(runners={"both": {"stand_in_root": str(make_host(tmp_path / "host", "H100"))}})
     files = {"list": "vllm==0.10.1+rocm700\n"}
-    desk.scenario(image="rocm-7.0.0", hardware={"vendor": "amd"}, snapshot="list", files=files)
-    assert desk.repro(hardware="vendor=nvidia").reason.endswith("--image python-3.12 --pin vllm==0.10.1")
+    workspace.scenario(image="rocm-7.0.0", hardware={"vendor": "amd"}, snapshot="list", files=files)
+    assert workspace.repro(hardware="vendor=nvidia").reason.endswith("--image python-3.12 --pin vllm==0.10.1")

@@ -1,7 +1,7 @@
 import pytest
 
 from reprofarm.hardware.devices import Card, Device, Machine
-from reprofarm.hardware.selection import candidates, choose, describe, shortfall
+from reprofarm.hardware.selection import candidates, choose, describe, mismatch
 from reprofarm.scenario.schema import Hardware
 from tests.stand_in import StandInCard
 
@@ -50,7 +50,7 @@ def test_describe(wanted, phrase):
     ],
 )
 def test_model_names(machine_with, card, spelling, matches):
-    assert (shortfall(machine_with(card), Hardware(model=spelling)) is None) == matches
+    assert (mismatch(machine_with(card), Hardware(model=spelling)) is None) == matches
 
 
 @pytest.mark.parametrize(
@@ -73,14 +73,14 @@ def test_model_names(machine_with, card, spelling, matches):
 )
 def test_shortfall(machine_with, cards, wanted, phrase):
     machine = machine_with(*cards)
-    assert shortfall(machine, wanted) == phrase
+    assert mismatch(machine, wanted) == phrase
     assert (choose(machine, wanted) is None) == (phrase is not None)
 
 
 def test_unknown_memory_satisfies_no_minimum():
     machine = Machine(cards=(Card((Device("amd", "MI210", None, None, "/dev/dri/renderD128", None),)),))
-    assert shortfall(machine, Hardware()) is None
-    assert shortfall(machine, Hardware(min_vram=GIB)) == "has 1 MI210 with unknown memory"
+    assert mismatch(machine, Hardware()) is None
+    assert mismatch(machine, Hardware(min_vram=GIB)) == "has 1 MI210 with unknown memory"
 
 
 def test_a_card_comes_with_all_its_partitions(machine_with):

@@ -10,16 +10,16 @@ from msgspec.structs import replace
 from reprofarm import Farm, Workspace, repro
 from reprofarm.environment.assets.mounts import FetchedAsset
 from reprofarm.environment.builder import Environment
-from reprofarm.environment.lock import Lock
+from reprofarm.environment.locks.lock import Lock
 from reprofarm.hardware.devices import Device
+from reprofarm.runners.base import Job
 from reprofarm.runners.caches import cache_key, kinds_of
 from reprofarm.runners.kubernetes.volumes import volumes_for
-from reprofarm.runners.process.furnishing import open_caches
-from reprofarm.runners.protocol import Job
+from reprofarm.runners.process.mounts import open_caches
 from reprofarm.scenario.engines.kubernetes import Settings
 from reprofarm.scenario.pool import RunnerConfig
 from reprofarm.scenario.schema import Bug, Change, Expect, Hardware, Probe, Setup
-from tests.desk import ROOT, log_of
+from tests.temp_workspace import ROOT, log_of
 
 SETUP = Setup("reported", "python-3.11", "serve", Expect(Bug(exit=1)), caches=("/jit",))
 JOB = Job("a", SETUP, Environment("sha256:1", "", "python", "3.11.0", {}, Lock()), b"")
@@ -69,28 +69,28 @@ def test_cards_of_one_kind_share_a_cache_under_one_driver():
 
 
 @pytest.mark.docker
-def test_a_repeat_is_warm_but_not_after_an_edit_a_new_asset_or_in_another_workspace(desk, tmp_path):
-    weights = desk.write("model/weights", "1")
-    desk.pool(runners={"local": {"assets": {"model": str(weights.parent)}}})
-    desk.scenario(launch="touch /jit/kernel", caches=["/jit"], assets={"/model": "pool:model"})
-    assert [desk.repro().caches, desk.repro().caches] == ["cold", "warm"]
+def test_a_repeat_is_warm_but_not_after_an_edit_a_new_asset_or_in_another_workspace(workspace, tmp_path):
+    weights = workspace.write("model/weights", "1")
+    workspace.pool(runners={"local": {"assets": {"model": str(weights.parent)}}})
+    workspace.scenario(launch="touch /jit/kernel", caches=["/jit"], assets={"/model": "pool:model"})
+    assert [workspace.repro().caches, workspace.repro().caches] == ["cold", "warm"]
 
-    copy = shutil.copytree(desk.root, tmp_path / "copy")
-    assert repro(Farm(Workspace(copy)), desk.name).caches == "cold"
+    copy = shutil.copytree(workspace.root, tmp_path / "copy")
+    assert repro(Farm(Workspace(copy)), workspace.name).caches == "cold"
     weights.write_text("22")
-    assert desk.repro().caches == "cold"
-    desk.write(f"scenarios/{desk.name}/kernel.hip", "")
-    assert desk.repro().caches == "cold"
+    assert workspace.repro().caches == "cold"
+    workspace.write(f"scenarios/{workspace.name}/kernel.hip", "")
+    assert workspace.repro().caches == "cold"
 
 
 @pytest.mark.docker
 @pytest.mark.slow
-def test_what_a_shell_leaves_in_a_cache_reaches_no_run(desk):
-    desk.scenario(launch="ls /jit", caches=["/jit"])
-    command = [sys.executable, ROOT / "tasks.py", "shell", desk.name]
-    said = [
+def test_what_a_shell_leaves_in_a_cache_reaches_no_run(workspace):
+    workspace.scenario(launch="ls /jit", caches=["/jit"])
+    command = [sys.executable, ROOT / "tasks.py", "shell", workspace.name]
+    output = [
         subprocess.run(command, input="ls /jit; touch /jit/by-hand\n", capture_output=True, text=True, check=True)
         for _ in range(2)
     ]
-    assert ["by-hand" in each.stdout for each in said] == [False, True]
-    assert log_of(desk.repro()) == ""
+    assert ["by-hand" in each.stdout for each in output] == [False, True]
+    assert log_of(workspace.repro()) == ""

@@ -6,51 +6,51 @@ import shutil
 import pytest
 
 from reprofarm import matrix
+from reprofarm.dashboard.contents import read_contents
 from reprofarm.environment.builder import Environment
-from reprofarm.environment.lock import Lock, write_lock
+from reprofarm.environment.locks.lock import Lock, write_lock
 from reprofarm.errors import FarmFault
+from reprofarm.export.data import gather
+from reprofarm.export.history import History
 from reprofarm.hardware.host import THIS_HOST
 from reprofarm.runners.asset_stamps import asset_stamps
 from reprofarm.scenario.folder import folder_archive, own_entries, own_files_digest, read_files
 from reprofarm.scenario.pool import RunnerConfig
 from reprofarm.scenario.schema import Change
-from reprofarm.store.present import Present
+from reprofarm.store.present import CurrentWorkspace
 from reprofarm.store.results import MAX_COPIED_BYTES
-from reprofarm.studies.handover.dossier import gather
-from reprofarm.studies.handover.history import History
-from reprofarm.studies.laboratory import Laboratory, Options, Variant
 from reprofarm.studies.reuse import lasts
-from reprofarm.studies.site import find_site
+from reprofarm.studies.search.context import find_site
+from reprofarm.studies.search.session import Options, SearchSession, Variant
 from reprofarm.studies.trial import Trial
-from reprofarm.views.site.contents import read_contents
-from tests.desk import ROOT
 from tests.report.archive import Archive
+from tests.temp_workspace import ROOT
 
 BUG = "int('x')"
 
 
-def trial_of(desk, change=None, files=None):
-    farm = desk.farm()
-    scenario = farm.workspace.scenario(desk.name)
+def trial_of(workspace, change=None, files=None):
+    farm = workspace.farm()
+    scenario = farm.workspace.scenario(workspace.name)
     return Trial(farm, scenario, scenario.setups[0], change, farm.runners()[0], files)
 
 
-def reused(desk, **options):
-    return [cell.reused for cell in matrix(desk.farm(), changed=True, budget=2, **options).cells]
+def reused(workspace, **options):
+    return [cell.reused for cell in matrix(workspace.farm(), changed=True, budget=2, **options).cells]
 
 
-def resumed(desk, change):
-    farm = desk.farm()
+def resumed(workspace, change):
+    farm = workspace.farm()
     variant = Variant("the change", change)
-    with Laboratory(find_site(farm, farm.workspace.scenario(desk.name), None, None), Options()) as laboratory:
+    with SearchSession(find_site(farm, farm.workspace.scenario(workspace.name), None, None), Options()) as laboratory:
         laboratory.observe([variant])
         step = laboratory.step(variant)
     return step.resumed, step.verdict
 
 
-def grant_a_model(desk):
-    weights = desk.write("model/layers/weights", "1")
-    desk.pool(runners={"local": {"assets": {"model": str(desk.root / "model")}}})
+def grant_a_model(workspace):
+    weights = workspace.write("model/layers/weights", "1")
+    workspace.pool(runners={"local": {"assets": {"model": str(workspace.root / "model")}}})
     return weights
 
 
@@ -91,129 +91,131 @@ def test_a_stamp_changes_with_any_file_of_an_asset_and_not_with_reading(tmp_path
 
 
 @pytest.mark.parametrize("engine", ["kubernetes", "slurm"])
-def test_no_answer_lasts_on_an_asset_that_cannot_be_looked_at(desk, engine):
-    setup = desk.farm().workspace.scenario(desk.scenario(assets={"/model": "pool:model"})).setups[0]
-    config = RunnerConfig("far", engine, assets={"model": str(desk.root / "only on the nodes")})
+def test_no_answer_lasts_on_an_asset_that_cannot_be_looked_at(workspace, engine):
+    setup = workspace.farm().workspace.scenario(workspace.scenario(assets={"/model": "pool:model"})).setups[0]
+    config = RunnerConfig("far", engine, assets={"model": str(workspace.root / "only on the nodes")})
     assert not lasts(setup, asset_stamps(setup, config))
 
 
 @pytest.mark.docker
-def test_a_cell_is_run_again_after_a_users_lock_an_asset_or_the_pool_changes(desk):
-    weights = grant_a_model(desk)
-    desk.scenario(BUG, assets={"/model": "pool:model"}, files={"poetry.lock": "1"})
-    assert [reused(desk), reused(desk)] == [[False], [True]]
-    (desk.folder / "poetry.lock").write_text("2")
-    assert reused(desk) == [False]
+def test_a_cell_is_run_again_after_a_users_lock_an_asset_or_the_pool_changes(workspace):
+    weights = grant_a_model(workspace)
+    workspace.scenario(BUG, assets={"/model": "pool:model"}, files={"poetry.lock": "1"})
+    assert [reused(workspace), reused(workspace)] == [[False], [True]]
+    (workspace.folder / "poetry.lock").write_text("2")
+    assert reused(workspace) == [False]
     weights.write_text("22")
-    assert reused(desk) == [False]
-    desk.pool(runners={"local": {"assets": {"model": str(desk.root / "model")}, "grants": ["ptrace"]}})
-    assert [reused(desk), reused(desk)] == [[False], [True]]
+    assert reused(workspace) == [False]
+    workspace.pool(runners={"local": {"assets": {"model": str(workspace.root / "model")}, "grants": ["ptrace"]}})
+    assert [reused(workspace), reused(workspace)] == [[False], [True]]
 
 
 @pytest.mark.docker
-def test_a_search_does_not_resume_after_an_asset_changes(desk):
-    weights = grant_a_model(desk)
-    desk.scenario("int(open('/model/layers/weights').read())", assets={"/model": "pool:model"})
+def test_a_search_does_not_resume_after_an_asset_changes(workspace):
+    weights = grant_a_model(workspace)
+    workspace.scenario("int(open('/model/layers/weights').read())", assets={"/model": "pool:model"})
     change = Change(env={"A": "1"})
-    assert [resumed(desk, change), resumed(desk, change)] == [(0, "clean"), (1, "clean")]
+    assert [resumed(workspace, change), resumed(workspace, change)] == [(0, "clean"), (1, "clean")]
     weights.write_text("not a number")
-    assert resumed(desk, change) == (0, "reproduced")
+    assert resumed(workspace, change) == (0, "reproduced")
 
 
 @pytest.mark.docker
-def test_a_result_keeps_the_files_that_it_ran_and_is_no_evidence_for_others(desk):
+def test_a_result_keeps_the_files_that_it_ran_and_is_no_evidence_for_others(workspace):
     large = "x" * (MAX_COPIED_BYTES + 1)
-    desk.scenario(BUG, files={"large.bin": large})
-    trial = trial_of(desk)
-    (desk.folder / "main.py").write_text("print('healthy')")
+    workspace.scenario(BUG, files={"large.bin": large})
+    trial = trial_of(workspace)
+    (workspace.folder / "main.py").write_text("print('healthy')")
     result = trial.run()
     assert result.verdict == "reproduced"
-    assert (desk.root / "results" / result.id / "scenario/main.py").read_text() == BUG
+    assert (workspace.root / "results" / result.id / "scenario/main.py").read_text() == BUG
     assert trial.unchanged().run().verdict == "reproduced"
-    assert gather(desk.farm(), desk.name).runs.results == ()
+    assert gather(workspace.farm(), workspace.name).runs.results == ()
 
-    (desk.folder / "main.py").write_text(BUG)
-    assert len(gather(desk.farm(), desk.name).runs.results) == 2
-    (desk.folder / "large.bin").write_text(large.upper())
-    assert gather(desk.farm(), desk.name).runs.results == ()
+    (workspace.folder / "main.py").write_text(BUG)
+    assert len(gather(workspace.farm(), workspace.name).runs.results) == 2
+    (workspace.folder / "large.bin").write_text(large.upper())
+    assert gather(workspace.farm(), workspace.name).runs.results == ()
 
 
 @pytest.mark.docker
 @pytest.mark.slow
-def test_build_steps_and_runs_get_the_same_files(desk, monkeypatch):
-    desk.scenario(launch="cmp requirements.lock /built", build=["cp *.lock /built"], files={"requirements.lock": "1"})
-    runner_class = type(desk.farm().runners()[0])
+def test_build_steps_and_runs_get_the_same_files(workspace, monkeypatch):
+    workspace.scenario(
+        launch="cmp requirements.lock /built", build=["cp *.lock /built"], files={"requirements.lock": "1"}
+    )
+    runner_class = type(workspace.farm().runners()[0])
     prepare = runner_class.prepare
 
     def edit_after_building(*arguments):
         environment = prepare(*arguments)
-        (desk.folder / "requirements.lock").write_text("2")
+        (workspace.folder / "requirements.lock").write_text("2")
         return environment
 
     monkeypatch.setattr(runner_class, "prepare", edit_after_building)
-    trial = trial_of(desk)
+    trial = trial_of(workspace)
     assert trial.run().verdict == "clean"
-    (desk.folder / "requirements.lock").write_text("3")
+    (workspace.folder / "requirements.lock").write_text("3")
     with pytest.raises(FarmFault, match="were edited meanwhile"):
-        trial_of(desk, Change(env={"A": "1"}), trial.files)
+        trial_of(workspace, Change(env={"A": "1"}), trial.files)
 
 
 @pytest.mark.docker
 @pytest.mark.slow
-def test_a_cell_is_run_again_when_the_parent_of_its_image_changes(desk):
-    parent = desk.image("parent", "FROM python-3.11\nCOPY salt /salt\nENV VERSION=1")
-    desk.scenario(BUG, image=desk.image("child", f"FROM {parent}\nENV CHILD=1"))
-    assert [reused(desk), reused(desk)] == [[False], [True]]
-    desk.image("parent", "FROM python-3.11\nCOPY salt /salt\nENV VERSION=2")
-    assert reused(desk) == [False]
+def test_a_cell_is_run_again_when_the_parent_of_its_image_changes(workspace):
+    parent = workspace.image("parent", "FROM python-3.11\nCOPY salt /salt\nENV VERSION=1")
+    workspace.scenario(BUG, image=workspace.image("child", f"FROM {parent}\nENV CHILD=1"))
+    assert [reused(workspace), reused(workspace)] == [[False], [True]]
+    workspace.image("parent", "FROM python-3.11\nCOPY salt /salt\nENV VERSION=2")
+    assert reused(workspace) == [False]
 
 
-def test_runs_from_before_a_range_moved_are_not_counted_with_later_ones(desk):
-    archive = Archive(desk)
-    desk.scenario(fixes={"upgrade": {"env": {"A": "1"}}})
+def test_runs_from_before_a_range_moved_are_not_counted_with_later_ones(workspace):
+    archive = Archive(workspace)
+    workspace.scenario(fixes={"upgrade": {"env": {"A": "1"}}})
 
     def run_with(version, verdict):
         environment = Environment("sha256:1", "", "python", "3.11.0", {"lib": version}, Lock())
-        result = archive.run(desk.name, verdict, fix="upgrade", environment=environment)
-        shutil.copytree(desk.folder, archive.results.root / result.id / "scenario")
+        result = archive.run(workspace.name, verdict, fix="upgrade", environment=environment)
+        shutil.copytree(workspace.folder, archive.results.root / result.id / "scenario")
         return result.id
 
     earlier, *later = run_with("2.0", "clean"), run_with("3.0", "reproduced"), run_with("3.0", "reproduced")
     (dossier,) = read_contents(archive.workspace).dossiers
     assert list(dossier.outdated_runs) == [earlier]
-    farm = desk.farm()
-    scenario = farm.workspace.scenario(desk.name)
-    history = History(farm.results, scenario, Present(farm.workspace, farm.pool))
+    farm = workspace.farm()
+    scenario = farm.workspace.scenario(workspace.name)
+    history = History(farm.results, scenario, CurrentWorkspace(farm.workspace, farm.pool))
     assert [result.id for result in history.of(farm.results.read(earlier).as_run).results] == later
 
 
 @pytest.mark.docker
 @pytest.mark.slow
-def test_an_image_that_was_built_from_half_edited_files_is_not_kept(desk, monkeypatch):
-    desk.scenario(launch="cmp version /built", build=["cp version /built"], files={"version": "1"})
+def test_an_image_that_was_built_from_half_edited_files_is_not_kept(workspace, monkeypatch):
+    workspace.scenario(launch="cmp version /built", build=["cp version /built"], files={"version": "1"})
 
     def edit_then_archive(*arguments):
-        (desk.folder / "version").write_text("2")
+        (workspace.folder / "version").write_text("2")
         return folder_archive(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr("reprofarm.environment.layers.folder_archive", edit_then_archive)
-        assert desk.repro().verdict == "clean"
-    (desk.folder / "version").write_text("1")
-    assert desk.repro().verdict == "clean"
+        patch.setattr("reprofarm.environment.images.layers.folder_archive", edit_then_archive)
+        assert workspace.repro().verdict == "clean"
+    (workspace.folder / "version").write_text("1")
+    assert workspace.repro().verdict == "clean"
 
 
 @pytest.mark.docker
 @pytest.mark.slow
-def test_nothing_is_reused_for_a_range_once_it_resolves_to_another_release(desk, index):
+def test_nothing_is_reused_for_a_range_once_it_resolves_to_another_release(workspace, index):
     index.add("lib", "1.0", BUG)
     index.add("lib", "2.0")
-    desk.scenario("import lib", pins=["lib==1.0"], status="fixed")
-    desk.pool(stacks={"next": {"pins": ["lib>=2"]}})
+    workspace.scenario("import lib", pins=["lib==1.0"], status="fixed")
+    workspace.pool(stacks={"next": {"pins": ["lib>=2"]}})
     change = Change(pins=("lib>=2",))
-    assert [reused(desk, stacks=["next"]), reused(desk, stacks=["next"])] == [[False], [True]]
-    assert [resumed(desk, change), resumed(desk, change)] == [(0, "clean"), (1, "clean")]
+    assert [reused(workspace, stacks=["next"]), reused(workspace, stacks=["next"])] == [[False], [True]]
+    assert [resumed(workspace, change), resumed(workspace, change)] == [(0, "clean"), (1, "clean")]
 
     index.add("lib", "3.0", BUG)
-    assert reused(desk, stacks=["next"]) == [False]
-    assert resumed(desk, change) == (0, "reproduced")
+    assert reused(workspace, stacks=["next"]) == [False]
+    assert resumed(workspace, change) == (0, "reproduced")

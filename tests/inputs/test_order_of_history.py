@@ -47,16 +47,16 @@ def test_a_damaged_note_of_the_latest_run_is_passed_over(tmp_path, content):
 
 
 @pytest.mark.docker
-def test_a_run_keeps_its_true_time_and_does_not_list_the_results(desk, monkeypatch):
-    ahead = desk.root / "results" / new_id("old", AHEAD)
+def test_a_run_keeps_its_true_time_and_does_not_list_the_results(workspace, monkeypatch):
+    ahead = workspace.root / "results" / new_id("old", AHEAD)
     ahead.mkdir(parents=True)
-    desk.scenario("int('x')")
-    first = desk.repro()
+    workspace.scenario("int('x')")
+    first = workspace.repro()
     with monkeypatch.context() as patch:
         patch.setattr(Results, "ids", lambda _: pytest.fail("a run listed all results"))
-        second = desk.repro()
-    assert desk.farm().results.ids() == [ahead.name, first.id, second.id]
-    assert desk.result(second).started <= datetime.now(UTC)
+        second = workspace.repro()
+    assert workspace.farm().results.ids() == [ahead.name, first.id, second.id]
+    assert workspace.result(second).started <= datetime.now(UTC)
 
 
 @pytest.mark.parametrize(("verdict", "outcome"), [("different", "unexpected"), ("error", "error")])

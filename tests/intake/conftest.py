@@ -1,16 +1,16 @@
 import pytest
 
 from reprofarm import Workspace
-from reprofarm.studies.capture import capture
+from reprofarm.admin.capture import capture
 
 
 @pytest.fixture
-def take(desk):
-    """Captures a text in the desk's workspace. Gives the answer, and the reported setup as it loads."""
-    workspace = Workspace(desk.root)
+def take(workspace):
+    """Captures a text in the workspace. Gives the answer, and the reported setup as it loads."""
+    opened = Workspace(workspace.root)
 
     def take(text):
-        captured = capture(workspace, text)
-        return captured, workspace.scenario(captured.scenario).setups[0]
+        captured = capture(opened, text)
+        return captured, opened.scenario(captured.scenario).setups[0]
 
     return take

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from reprofarm import Workspace
+from reprofarm.admin.capture import capture
 from reprofarm.errors import BadInput
 from reprofarm.scenario.loading import load_scenario
-from reprofarm.studies.capture import capture
 from reprofarm.verdict.pasted import judge_log
-from tests.desk import ROOT, SHARED
+from tests.temp_workspace import ROOT, SHARED
 
 REPORTS = sorted((Path(__file__).parent / "reports").glob("*.txt"))
 ERROR = "\nValueError: the heads do not divide evenly\n"
@@ -126,8 +126,8 @@ def test_the_reply_is_in_the_reporters_language(take):
         ("K100, vllm 0.8.5", "dtk-25.04.1", "a guess"),
     ],
 )
-def test_the_image_comes_from_the_catalogue(take, said, image, why):
-    captured, setup = take(said + ERROR)
+def test_the_image_comes_from_the_catalogue(take, output, image, why):
+    captured, setup = take(output + ERROR)
     assert setup.image == image
     assert why in captured.assumed[0]
 
@@ -174,7 +174,7 @@ def test_prose_after_a_lost_newline_is_no_part_of_the_failure(take, prose):
     assert setup.expect.bug.message == "the heads do not divide evenly"
 
 
-def test_any_damage_gives_a_scenario_that_loads_or_a_clear_refusal(desk):
+def test_any_damage_gives_a_scenario_that_loads_or_a_clear_refusal(workspace):
     junk = [
         *"'\"`#{}[]:,\\\n$&*!|>%@-=\t\x00\x85\xa0\u2028é是",
         ": ",
@@ -192,8 +192,8 @@ def test_any_damage_gives_a_scenario_that_loads_or_a_clear_refusal(desk):
         for _ in range(len(text) // 40):
             text.insert(chance.randrange(len(text)), chance.choice(junk))
         try:
-            folder = capture(Workspace(desk.root), "".join(text)).path
-            captured += bool(load_scenario(folder.rename(desk.root / f"done-{captured}")).title)
+            folder = capture(Workspace(workspace.root), "".join(text)).path
+            captured += bool(load_scenario(folder.rename(workspace.root / f"done-{captured}")).title)
         except BadInput as refusal:
             assert "does not read as a bug report" in str(refusal)
     assert captured > len(REPORTS)

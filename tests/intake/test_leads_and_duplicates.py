@@ -4,8 +4,8 @@ import pytest
 
 from reprofarm.intake.findings import find_leads
 from reprofarm.intake.rules import RULES
-from tests.desk import ROOT
 from tests.intake.answers import read
+from tests.temp_workspace import ROOT
 
 RUN = "docker run --device /dev/kfd --device /dev/dri"
 SHOWS = {
@@ -55,9 +55,9 @@ def kin(captured):
 
 
 @pytest.fixture
-def founded(desk):
+def founded(workspace):
     for name in ("scenario-001", "scenario-003"):
-        shutil.copytree(ROOT / "scenarios" / name, desk.root / "scenarios" / name)
+        shutil.copytree(ROOT / "scenarios" / name, workspace.root / "scenarios" / name)
 
 
 @pytest.mark.usefixtures("founded")

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from reprofarm.text import decode
-from tests.desk import SHARED
 from tests.intake.answers import mistakes, read
+from tests.temp_workspace import SHARED
 
 OWN = sorted((Path(__file__).parent / "reports").glob("*.txt"))
 SHARED_CASES = sorted((SHARED / "cases" / "reports").glob("*.txt"))

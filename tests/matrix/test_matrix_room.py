@@ -5,9 +5,9 @@ from msgspec.structs import replace
 
 from reprofarm.hardware.discovery import discover
 from reprofarm.scenario.schema import Hardware
+from reprofarm.studies.matrix.capacity import Demand, Room
 from reprofarm.studies.matrix.health import Health
 from reprofarm.studies.matrix.plan import Place
-from reprofarm.studies.matrix.room import Demand, Room
 from tests.stand_in import make_host
 
 ONE, EIGHT, NONE = Demand(Hardware(), False), Demand(Hardware(count=8), False), Demand(None, False)

@@ -12,8 +12,8 @@ import pytest
 
 from reprofarm import matrix
 from reprofarm.store.matrices import Matrices
-from tests.desk import ROOT, log_of, wait_until
 from tests.stand_in import make_host
+from tests.temp_workspace import ROOT, log_of, wait_until
 
 pytestmark = pytest.mark.docker
 
@@ -25,19 +25,19 @@ def outcomes(answer):
     return {cell.key.partition("/")[2]: (cell.verdict, cell.outcome) for cell in answer.cells}
 
 
-def stored_runs(desk):
-    return len(desk.farm().results.ids())
+def stored_runs(workspace):
+    return len(workspace.farm().results.ids())
 
 
-def test_fixes_stacks_and_blocked_cells_in_json_and_junit(desk):
+def test_fixes_stacks_and_blocked_cells_in_json_and_junit(workspace):
     title = '<b>&"粗体"'
     fixes = {"mend": MEND, "useless": {"env": {"OTHER": "1"}}}
     cpu = {"image": "python-3.11", "launch": "python main.py", "stand_in": title, "fixes": fixes}
     keys = {"hardware": {"model": "K100_AI"}, "reductions": {"cpu": cpu}, "tags": ["x"], "status": "fixed"}
-    desk.scenario(BUG_UNLESS_MENDED, **keys)
-    desk.pool(stacks={"next": {**MEND, "tags": ["x"]}, "other": {**MEND, "tags": ["y"]}})
-    said = desk.cli("matrix", "--json", "--junit", "out/junit.xml")
-    cells = {cell["key"].partition("/")[2]: cell for cell in said.json["cells"]}
+    workspace.scenario(BUG_UNLESS_MENDED, **keys)
+    workspace.pool(stacks={"next": {**MEND, "tags": ["x"]}, "other": {**MEND, "tags": ["y"]}})
+    output = workspace.cli("matrix", "--json", "--junit", "out/junit.xml")
+    cells = {cell["key"].partition("/")[2]: cell for cell in output.json["cells"]}
     assert {key: (cell["expected"], cell["verdict"], cell["outcome"]) for key, cell in cells.items()} == {
         "reported/unchanged/K100_AI": ("reproduced", "blocked", "skipped"),
         "reported/stack:next/K100_AI": ("clean", "blocked", "skipped"),
@@ -46,66 +46,70 @@ def test_fixes_stacks_and_blocked_cells_in_json_and_junit(desk):
         "cpu/fix:useless/CPU": ("clean", "reproduced", "unexpected"),
         "cpu/stack:next/CPU": ("clean", "clean", "as-expected"),
     }
-    assert said.code == 1
+    assert output.code == 1
     assert len({frozenset(cell) for cell in cells.values()}) == 1
     assert cells["cpu/unchanged/CPU"]["failure"]["type"] == "ValueError"
     assert os.path.isfile(cells["cpu/unchanged/CPU"]["log"])
-    suite = ElementTree.parse(desk.root / "out/junit.xml").find("testsuite")
+    suite = ElementTree.parse(workspace.root / "out/junit.xml").find("testsuite")
     assert [suite.get(key) for key in ("tests", "failures", "errors", "skipped")] == ["6", "1", "0", "2"]
     assert title in suite.find("testcase/failure").text
     assert len({(case.get("classname"), case.get("name")) for case in suite}) == 6
 
 
-def test_blocked_cells_never_pass(desk):
-    desk.scenario("int('x')", hardware={"model": "MI300X"}, name="cards")
-    assert desk.cli("matrix").code == 3
-    desk.scenario("int('x')")
-    assert matrix(desk.farm()).verdict == "as-expected"
-    strict = desk.cli("matrix", "--strict", "--changed")
+def test_blocked_cells_never_pass(workspace):
+    workspace.scenario("int('x')", hardware={"model": "MI300X"}, name="cards")
+    assert workspace.cli("matrix").code == 3
+    workspace.scenario("int('x')")
+    assert matrix(workspace.farm()).verdict == "as-expected"
+    strict = workspace.cli("matrix", "--strict", "--changed")
     assert (strict.code, "no runner has an AMD MI300X" in strict.out) == (1, True)
 
 
 @pytest.mark.slow
-def test_an_open_bug_that_a_stack_fixes_is_confirmed_once(desk):
-    desk.scenario(BUG_UNLESS_MENDED)
-    desk.pool(stacks={"next": MEND})
-    first = matrix(desk.farm(), stacks=["next"])
+def test_an_open_bug_that_a_stack_fixes_is_confirmed_once(workspace):
+    workspace.scenario(BUG_UNLESS_MENDED)
+    workspace.pool(stacks={"next": MEND})
+    first = matrix(workspace.farm(), stacks=["next"])
     assert (first.verdict, outcomes(first)) == ("as-expected", {"reported/stack:next/CPU": ("clean", "newly-fixed")})
     assert "5 of 5 unchanged runs" in first.cells[0].reason
-    [again] = matrix(desk.farm(), stacks=["next"]).cells
+    [again] = matrix(workspace.farm(), stacks=["next"]).cells
     assert (again.outcome, again.changed, again.summary.runs) == ("newly-fixed", False, 1)
 
 
-def test_changed_runs_only_what_changed_and_announces_a_regression(desk):
-    desk.scenario(BUG_UNLESS_MENDED, fixes={"mend": MEND})
-    matrix(desk.farm())
-    desk.scenario(BUG_UNLESS_MENDED, fixes={"mend": MEND}, title="Another title")
-    assert [cell.reused for cell in matrix(desk.farm(), changed=True).cells] == [True, True]
-    desk.scenario(BUG_UNLESS_MENDED, fixes={"mend": {"env": {"MENDED": ""}}})
-    said = desk.cli("matrix", "--changed")
-    assert (said.code, stored_runs(desk)) == (1, 3)
-    assert "Changed since the last matrix" in said.out
-    assert "fix:mend/CPU: clean -> reproduced" in said.out
-    still = matrix(desk.farm(), changed=True)
-    assert (still.verdict, [cell.changed for cell in still.cells], stored_runs(desk)) == ("unexpected", [False] * 2, 3)
+def test_changed_runs_only_what_changed_and_announces_a_regression(workspace):
+    workspace.scenario(BUG_UNLESS_MENDED, fixes={"mend": MEND})
+    matrix(workspace.farm())
+    workspace.scenario(BUG_UNLESS_MENDED, fixes={"mend": MEND}, title="Another title")
+    assert [cell.reused for cell in matrix(workspace.farm(), changed=True).cells] == [True, True]
+    workspace.scenario(BUG_UNLESS_MENDED, fixes={"mend": {"env": {"MENDED": ""}}})
+    output = workspace.cli("matrix", "--changed")
+    assert (output.code, stored_runs(workspace)) == (1, 3)
+    assert "Changed since the last matrix" in output.out
+    assert "fix:mend/CPU: clean -> reproduced" in output.out
+    still = matrix(workspace.farm(), changed=True)
+    assert (still.verdict, [cell.changed for cell in still.cells], stored_runs(workspace)) == (
+        "unexpected",
+        [False] * 2,
+        3,
+    )
 
 
-def test_a_flaky_bug_that_hides_for_a_run_does_not_flap(desk):
+def test_a_flaky_bug_that_hides_for_a_run_does_not_flap(workspace):
     every_third = "with open('/state/n', 'a') as f:\n    count = f.tell(); f.write('.')\nif count % 3 == 0: int('x')"
-    desk.scenario(every_third, caches=["/state"])
-    [first], [second] = matrix(desk.farm()).cells, matrix(desk.farm()).cells
+    workspace.scenario(every_third, caches=["/state"])
+    [first], [second] = matrix(workspace.farm()).cells, matrix(workspace.farm()).cells
     assert (first.summary.runs, second.summary.runs) == (1, 3)
     assert (second.verdict, second.outcome, second.changed) == ("reproduced", "as-expected", False)
 
 
-def test_a_cell_for_each_model_and_driver_and_no_card_is_shared(desk, tmp_path):
+def test_a_cell_for_each_model_and_driver_and_no_card_is_shared(workspace, tmp_path):
     old = make_host(tmp_path / "old", "MI308X", "MI308X", "MI210", driver="6.8.5")
     new = make_host(tmp_path / "new", "MI308X")
-    desk.pool(runners={"old": {"stand_in_root": str(old)}, "new": {"stand_in_root": str(new)}})
+    workspace.pool(runners={"old": {"stand_in_root": str(old)}, "new": {"stand_in_root": str(new)}})
     script = "import time; print(time.time()); time.sleep(0.3); print(time.time()); int('x')"
-    desk.scenario(script, hardware={"vendor": "amd"}, network="none")
-    desk.scenario(script, hardware={"model": "MI308X", "count": 2}, network="none", name="pair")
-    cells = matrix(desk.farm()).cells
+    workspace.scenario(script, hardware={"vendor": "amd"}, network="none")
+    workspace.scenario(script, hardware={"model": "MI308X", "count": 2}, network="none", name="pair")
+    cells = matrix(workspace.farm()).cells
     assert sorted((c.hardware, c.driver, c.summary.runner, len(c.summary.devices)) for c in cells) == [
         ("MI210", "6.8.5", "old", 1),
         ("MI308X", "6.14.14", "new", 1),
@@ -118,73 +122,75 @@ def test_a_cell_for_each_model_and_driver_and_no_card_is_shared(desk, tmp_path):
             (a, b), (c, d) = (map(float, log_of(each).split()[:2]) for each in (one, other))
             assert b < c or d < a
     make_host(tmp_path / "newer", "MI308X", driver="6.16.1")
-    desk.pool(runners={"old": {"stand_in_root": str(old)}, "new": {"stand_in_root": str(tmp_path / "newer")}})
-    assert [cell.driver for cell in matrix(desk.farm(), changed=True).cells if not cell.reused] == ["6.16.1"]
+    workspace.pool(runners={"old": {"stand_in_root": str(old)}, "new": {"stand_in_root": str(tmp_path / "newer")}})
+    assert [cell.driver for cell in matrix(workspace.farm(), changed=True).cells if not cell.reused] == ["6.16.1"]
 
 
-def test_resume_after_a_kill_runs_only_the_rest(desk, engine):
-    desk.scenario("int('x')", name="a-quick")
+def test_resume_after_a_kill_runs_only_the_rest(workspace, engine):
+    workspace.scenario("int('x')", name="a-quick")
     once_slow = "import os, time\nif not os.path.exists('/s/x'): open('/s/x', 'w'); print('asleep', flush=True); time.sleep(600)\nint('x')"  # noqa: E501
-    desk.scenario(once_slow, caches=["/s"])
-    farm = desk.start("matrix", "--jobs", "1")
-    wait_until(lambda: "asleep" in desk.logs_under_way())
+    workspace.scenario(once_slow, caches=["/s"])
+    farm = workspace.start("matrix", "--jobs", "1")
+    wait_until(lambda: "asleep" in workspace.logs_under_way())
     farm.kill()
     farm.communicate()
-    wait_until(lambda: not desk.containers(engine))
-    matrices = Matrices(desk.root / "results")
+    wait_until(lambda: not workspace.containers(engine))
+    matrices = Matrices(workspace.root / "results")
     with matrices.path(matrices.ids()[0]).open("a") as journal:
         journal.write('{"line":"cell","key":"torn')
-    answer = matrix(desk.farm(), resume=True)
+    answer = matrix(workspace.farm(), resume=True)
     assert [(cell.reused, cell.outcome) for cell in answer.cells] == [(True, "as-expected"), (False, "as-expected")]
-    assert (stored_runs(desk), len(matrices.ids()), len(matrices.last().cells)) == (2, 1, 2)
-    assert not any(cell.reused for cell in matrix(desk.farm(), resume=True).cells)
+    assert (stored_runs(workspace), len(matrices.ids()), len(matrices.last().cells)) == (2, 1, 2)
+    assert not any(cell.reused for cell in matrix(workspace.farm(), resume=True).cells)
 
 
 @pytest.mark.slow
-def test_a_time_budget_runs_the_stalest_first(desk):
+def test_a_time_budget_runs_the_stalest_first(workspace):
     for name in ("a", "b"):
-        desk.scenario("import time; time.sleep(3); int('x')", name=name)
-    matrix(desk.farm(), select=["a"])
-    answer = matrix(desk.farm(), seconds=2.9, jobs=1, strict=True)
+        workspace.scenario("import time; time.sleep(3); int('x')", name=name)
+    matrix(workspace.farm(), select=["a"])
+    answer = matrix(workspace.farm(), seconds=2.9, jobs=1, strict=True)
     assert [(cell.scenario, cell.out_of_time) for cell in answer.cells] == [("a", True), ("b", False)]
     assert answer.verdict == "as-expected"
-    assert Matrices(desk.root / "results").standing()["a/reported/unchanged/CPU"].verdict == "reproduced"
+    assert Matrices(workspace.root / "results").standing()["a/reported/unchanged/CPU"].verdict == "reproduced"
 
 
-def test_a_runner_that_keeps_failing_is_set_aside_and_its_cells_go_elsewhere(desk, tmp_path):
+def test_a_runner_that_keeps_failing_is_set_aside_and_its_cells_go_elsewhere(workspace, tmp_path):
     broken, sound = make_host(tmp_path / "broken", "MI308X"), make_host(tmp_path / "sound", "MI308X")
     (broken / "dev/kfd").unlink()
     (broken / "dev/kfd").write_text("no device")
     absent = {"host": f"unix://{tmp_path}/none.sock"}
-    desk.pool(runners={"broken": {"stand_in_root": str(broken)}, "sound": {"stand_in_root": str(sound)}, "off": absent})
+    workspace.pool(
+        runners={"broken": {"stand_in_root": str(broken)}, "sound": {"stand_in_root": str(sound)}, "off": absent}
+    )
     for index in range(5):
-        desk.scenario("int('x')", name=f"s{index}", hardware={"model": "MI308X"}, network="none")
-    answer = matrix(desk.farm())
+        workspace.scenario("int('x')", name=f"s{index}", hardware={"model": "MI308X"}, network="none")
+    answer = matrix(workspace.farm())
     assert {(cell.outcome, cell.summary.runner) for cell in answer.cells} == {("as-expected", "sound")}
     assert "no Docker engine answers" in answer.set_aside["off"]
     assert "faults in a row" in answer.set_aside["broken"]
 
 
-def test_the_cells_of_a_runner_that_went_silent_do_not_drop_out(desk, tmp_path):
+def test_the_cells_of_a_runner_that_went_silent_do_not_drop_out(workspace, tmp_path):
     host = str(make_host(tmp_path / "host", "K100_AI"))
-    desk.scenario("int('x')", hardware={"vendor": "hygon"}, network="none")
-    desk.pool(runners={"local": None, "dcu": {"stand_in_root": host}})
-    [before] = matrix(desk.farm()).cells
-    desk.pool(runners={"local": None, "dcu": {"stand_in_root": host, "host": f"unix://{tmp_path}/none.sock"}})
-    [after] = matrix(desk.farm()).cells
+    workspace.scenario("int('x')", hardware={"vendor": "hygon"}, network="none")
+    workspace.pool(runners={"local": None, "dcu": {"stand_in_root": host}})
+    [before] = matrix(workspace.farm()).cells
+    workspace.pool(runners={"local": None, "dcu": {"stand_in_root": host, "host": f"unix://{tmp_path}/none.sock"}})
+    [after] = matrix(workspace.farm()).cells
     assert (after.key, after.outcome, after.previous) == (before.key, "error", "reproduced")
 
 
-def test_an_image_is_built_once_and_a_bad_scenario_stops_no_other(desk):
-    desk.scenario("int('x')", build=["touch /built"], fixes={f"env-{n}": {"env": {"N": str(n)}} for n in range(2)})
-    desk.write("scenarios/bad/scenario.yaml", "titel: x\n")
-    said = desk.cli("matrix", "--json")
-    assert [cell["built"] for cell in said.json["cells"]].count(True) == 1
-    assert (said.code, len(said.json["cells"]), said.json["problems"][0]["scenario"]) == (2, 3, "bad")
+def test_an_image_is_built_once_and_a_bad_scenario_stops_no_other(workspace):
+    workspace.scenario("int('x')", build=["touch /built"], fixes={f"env-{n}": {"env": {"N": str(n)}} for n in range(2)})
+    workspace.write("scenarios/bad/scenario.yaml", "titel: x\n")
+    output = workspace.cli("matrix", "--json")
+    assert [cell["built"] for cell in output.json["cells"]].count(True) == 1
+    assert (output.code, len(output.json["cells"]), output.json["problems"][0]["scenario"]) == (2, 3, "bad")
 
 
-def test_the_live_table_on_a_terminal_leaves_json_alone(desk):
-    desk.scenario("import time; time.sleep(0.6); int('x')", name="[bold]a")
+def test_the_live_table_on_a_terminal_leaves_json_alone(workspace):
+    workspace.scenario("import time; time.sleep(0.6); int('x')", name="[bold]a")
     ours, theirs = pty.openpty()
     command, environment = [sys.executable, ROOT / "tasks.py", "matrix", "--json"], {**os.environ, "TERM": "xterm"}
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=theirs, env=environment) as farm:
@@ -209,8 +215,8 @@ def test_the_live_table_on_a_terminal_leaves_json_alone(desk):
         (["--junit", "scenarios"], "is a folder"),
     ],
 )
-def test_a_slip_is_refused_before_anything_runs(desk, flags, mend):
-    desk.scenario("int('x')", tags=["lora"])
-    desk.pool(stacks={"next": MEND})
-    said = desk.cli("matrix", *flags)
-    assert (said.code, mend in said.err, stored_runs(desk)) == (2, True, 0)
+def test_a_slip_is_refused_before_anything_runs(workspace, flags, mend):
+    workspace.scenario("int('x')", tags=["lora"])
+    workspace.pool(stacks={"next": MEND})
+    output = workspace.cli("matrix", *flags)
+    assert (output.code, mend in output.err, stored_runs(workspace)) == (2, True, 0)

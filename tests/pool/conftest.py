@@ -17,11 +17,11 @@ CARDS = {"amd": ("MI308X", "MI308X"), "hygon": ("K100_AI",)}
 class Rig:
     """A desk whose pool holds the runners under test, each named after the engine: `ssh`, `ssh-dcu`."""
 
-    def __init__(self, desk, engine):
-        self.desk, self.engine = desk, engine
+    def __init__(self, workspace, engine):
+        self.workspace, self.engine = workspace, engine
 
     def runners(self):
-        return [each for each in self.desk.farm().runners() if each.config.name.startswith(self.engine)]
+        return [each for each in self.workspace.farm().runners() if each.config.name.startswith(self.engine)]
 
     def runner(self, vendor=None):
         """The name of the first that has this vendor's cards."""
@@ -29,7 +29,7 @@ class Rig:
         return next(names)
 
     def repro(self, vendor=None, **choices):
-        return self.desk.repro(runner=self.runner(vendor), **choices)
+        return self.workspace.repro(runner=self.runner(vendor), **choices)
 
 
 def _vendors(runner):
@@ -52,22 +52,22 @@ def lab_pool(monkeypatch):
         pytest.param("lab", marks=pytest.mark.pool, id=LAB_ENGINE or "lab"),
     ]
 )
-def rig(request, desk, tmp_path):
+def rig(request, workspace, tmp_path):
     if request.param == "lab":
         request.getfixturevalue("lab_pool")
-        return Rig(desk, LAB_ENGINE)
-    rig = Rig(desk, request.param)
+        return Rig(workspace, LAB_ENGINE)
+    rig = Rig(workspace, request.param)
     roots = {f"{rig.engine}-{vendor}": make_host(tmp_path / vendor, *cards) for vendor, cards in CARDS.items()}
-    desk.pool(runners={name: {"engine": rig.engine, "stand_in_root": str(root)} for name, root in roots.items()})
+    workspace.pool(runners={name: {"engine": rig.engine, "stand_in_root": str(root)} for name, root in roots.items()})
     if rig.engine == "process":
         _require_isolation(rig)
     return rig
 
 
 def _require_isolation(rig):
-    runner, desk = rig.runners()[0], rig.desk
+    runner, workspace = rig.runners()[0], rig.workspace
     status = runner.status()
     if status.state != "ready":
         pytest.skip(f"the process runner cannot work here: {' '.join(status.notes)}")
-    if obstacle := runner.obstacle(desk.farm().workspace.scenario(desk.scenario()).setups[0]):
-        pytest.skip(f"the process runner {obstacle}")
+    if why_unsupported := runner.why_unsupported(workspace.farm().workspace.scenario(workspace.scenario()).setups[0]):
+        pytest.skip(f"the process runner {why_unsupported}")

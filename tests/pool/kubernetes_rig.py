@@ -9,9 +9,9 @@ import pytest
 import yaml
 
 from reprofarm import repro
-from tests.desk import wait_until
 from tests.lab.hosts import Lab
 from tests.lab.kubernetes_pool import kubectl
+from tests.temp_workspace import wait_until
 
 PATIENCE = 300
 IN_THE_LAB = [
@@ -21,39 +21,39 @@ IN_THE_LAB = [
 
 
 class Cluster:
-    def __init__(self, desk, pool_file, cleanup):
-        self.desk, self.lab, self._cleanup = desk, Lab.current(), cleanup
+    def __init__(self, workspace, pool_file, cleanup):
+        self.workspace, self.lab, self._cleanup = workspace, Lab.current(), cleanup
         self._pool = yaml.safe_load(pool_file.read_text())
         self.configure()
 
     def configure(self, pool=None, **keys):
         """The lab's pool, with these keys for its runner."""
         runner = self._pool["runners"]["kubernetes"] | keys
-        self.desk.pool(**(self._pool | {"runners": {"kubernetes": runner}} | (pool or {})))
+        self.workspace.pool(**(self._pool | {"runners": {"kubernetes": runner}} | (pool or {})))
 
     def kubectl(self, *words, **options):
         return kubectl(self.lab, *words, **options).stdout
 
     def create(self, kind, **spec):
         """An object named after the desk, until the test's end."""
-        content = {"apiVersion": "v1", "kind": kind, "metadata": {"name": self.desk.name}, "spec": spec}
+        content = {"apiVersion": "v1", "kind": kind, "metadata": {"name": self.workspace.name}, "spec": spec}
         self.kubectl("create", "-f-", input=json.dumps(content))
-        self.afterwards(self.kubectl, "delete", kind, self.desk.name, "--ignore-not-found", "--wait=false")
+        self.afterwards(self.kubectl, "delete", kind, self.workspace.name, "--ignore-not-found", "--wait=false")
 
     def afterwards(self, undo, *arguments):
         self._cleanup.callback(undo, *arguments)
 
     def own(self, kinds):
         """The objects of the desk's scenario."""
-        listing = self.kubectl("get", kinds, f"--selector=reprofarm.scenario={self.desk.name}", "-ojson")
+        listing = self.kubectl("get", kinds, f"--selector=reprofarm.scenario={self.workspace.name}", "-ojson")
         return json.loads(listing)["items"]
 
     @contextmanager
     def under_way(self, until, farm=None, name=None):
         """A run in the background, once `until()` holds. Gives its future, and cancels what is left of it."""
-        farm = farm or self.desk.farm()
+        farm = farm or self.workspace.farm()
         with ThreadPoolExecutor() as threads:
-            run = threads.submit(repro, farm, name or self.desk.name)
+            run = threads.submit(repro, farm, name or self.workspace.name)
             try:
                 wait_until(lambda: run.done() or until(), PATIENCE)
                 assert not run.done(), run.result().reason
@@ -63,7 +63,7 @@ class Cluster:
 
 
 @pytest.fixture
-def cluster(desk, lab_pool, monkeypatch):
+def cluster(workspace, lab_pool, monkeypatch):
     monkeypatch.delenv("REPROFARM_POOL")
     with ExitStack() as cleanup:
-        yield Cluster(desk, lab_pool, cleanup)
+        yield Cluster(workspace, lab_pool, cleanup)

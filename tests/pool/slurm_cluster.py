@@ -7,9 +7,9 @@ from contextlib import contextmanager
 import pytest
 import yaml
 
-from tests.desk import wait_until
 from tests.lab.hosts import Lab, run
 from tests.lab.slurm_pool import NODES
+from tests.temp_workspace import wait_until
 
 PATIENCE = 300
 IN_THE_LAB = [
@@ -18,20 +18,22 @@ IN_THE_LAB = [
 ]
 
 
-def write_pool(desk, *, shared=None, **keys):
+def write_pool(workspace, *, shared=None, **keys):
     """The lab's runner with other keys, as the desk's pool. None takes a key away."""
     runner = yaml.safe_load((Lab.current().folder / "pool.yaml").read_text())["runners"]["slurm"] | keys
-    desk.pool(runners={"slurm": {key: value for key, value in runner.items() if value is not None}}, **shared or {})
+    workspace.pool(
+        runners={"slurm": {key: value for key, value in runner.items() if value is not None}}, **shared or {}
+    )
 
 
 def node(name):
     return Lab.current().host(name)
 
 
-def jobs(desk, field="%T"):
+def jobs(workspace, field="%T"):
     """One of squeue's fields, for each job of the desk's scenarios that waits or runs."""
     rows = (line.split() for line in run("squeue", "--noheader", f"--format=%j {field}").stdout.splitlines())
-    return [row[1] for row in rows if desk.name in row[0] and row[1:]]
+    return [row[1] for row in rows if workspace.name in row[0] and row[1:]]
 
 
 def containers():
@@ -46,6 +48,6 @@ def someone_elses_job(*options):
         yield
 
 
-def await_queued(desk, farm):
-    wait_until(lambda: farm.poll() is not None or jobs(desk) == ["PENDING"], PATIENCE)
+def await_queued(workspace, farm):
+    wait_until(lambda: farm.poll() is not None or jobs(workspace) == ["PENDING"], PATIENCE)
     assert farm.poll() is None, farm.communicate()

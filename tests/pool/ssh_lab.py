@@ -5,10 +5,10 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.desk import finish, wait_until
 from tests.lab.hosts import STAND_IN_ROOT
 from tests.lab.ssh_pool import USER
 from tests.pool.watching import holdings
+from tests.temp_workspace import finish, wait_until
 
 PATIENCE = 300
 ONLY_IN_THE_LAB = [
@@ -18,15 +18,15 @@ ONLY_IN_THE_LAB = [
 ONE_DCU = {"hardware": {"model": "K100_AI"}, "network": "none"}
 
 
-def use_host(desk, host, user=USER, **keys):
+def use_host(workspace, host, user=USER, **keys):
     """Gives the desk a pool whose runner `far` is that host, and whose builder is the machine's engine."""
     far = {"host": f"ssh://{user}@{host}", "stand_in_root": STAND_IN_ROOT, **keys}
-    desk.pool(runners={"far": far, "local": {}}, builder="local")
+    workspace.pool(runners={"far": far, "local": {}}, builder="local")
 
 
 @contextmanager
-def started(desk, *words):
-    farm = desk.start(*words)
+def started(workspace, *words):
+    farm = workspace.start(*words)
     try:
         yield farm
     finally:
@@ -36,17 +36,17 @@ def started(desk, *words):
 
 
 @contextmanager
-def holding_a_run(desk):
+def holding_a_run(workspace):
     """A farm of its own process, once its lingering scenario runs."""
-    with started(desk, "repro", desk.name, "--runner", "far", "--json") as farm:
-        wait_until(lambda: farm.poll() is not None or holdings(desk), PATIENCE)
+    with started(workspace, "repro", workspace.name, "--runner", "far", "--json") as farm:
+        wait_until(lambda: farm.poll() is not None or holdings(workspace), PATIENCE)
         assert farm.poll() is None, finish(farm)
         yield farm
 
 
 def read_until(farm, text):
-    said = ""
-    while text not in " ".join(said.split()):
+    output = ""
+    while text not in " ".join(output.split()):
         line = farm.stderr.readline()
-        assert line, f"it ended without saying {text!r}: {said}"
-        said += line
+        assert line, f"it ended without saying {text!r}: {output}"
+        output += line

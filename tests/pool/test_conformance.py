@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from reprofarm import repro, verify
-from tests.desk import finish, log_of, wait_until
 from tests.pool.watching import holdings, lingerers, lingering
+from tests.temp_workspace import finish, log_of, wait_until
 
 PATIENCE = 300
 SERVER = """
@@ -31,78 +31,78 @@ def printed(summary):
     return json.loads(log_of(summary))
 
 
-def test_the_bug_is_reproduced_and_the_log_is_the_scripts_alone(desk, rig):
-    desk.scenario("print('开始')\nint('x')", bug={"exception": "ValueError", "message": "invalid literal"})
+def test_the_bug_is_reproduced_and_the_log_is_the_scripts_alone(workspace, rig):
+    workspace.scenario("print('开始')\nint('x')", bug={"exception": "ValueError", "message": "invalid literal"})
     summary = rig.repro()
     assert (summary.verdict, summary.runner, summary.devices) == ("reproduced", rig.runner(), ()), summary.reason
     lines = log_of(summary).splitlines()
     assert (lines[0], lines[-1]) == ("开始", "ValueError: invalid literal for int() with base 10: 'x'")
 
 
-def test_a_healthy_script_is_clean_and_has_no_device(desk, rig):
-    desk.scenario(LIST_NODES)
+def test_a_healthy_script_is_clean_and_has_no_device(workspace, rig):
+    workspace.scenario(LIST_NODES)
     summary = rig.repro()
     assert printed(summary) == [[], []]
     assert summary.stand_in is None
 
 
-def test_another_failure_is_different(desk, rig):
-    desk.scenario("import ctypes\nctypes.string_at(0)")
+def test_another_failure_is_different(workspace, rig):
+    workspace.scenario("import ctypes\nctypes.string_at(0)")
     summary = rig.repro()
     assert summary.verdict == "different", summary.reason
     assert (summary.failure.kind, summary.failure.type) == ("signal", "SIGSEGV")
 
 
-def test_a_time_out_is_a_hang_and_no_fault_of_the_farm(desk, rig):
-    desk.scenario(launch="sleep 600", timeout=0.3)
-    result = desk.result(rig.repro())
+def test_a_time_out_is_a_hang_and_no_fault_of_the_farm(workspace, rig):
+    workspace.scenario(launch="sleep 600", timeout=0.3)
+    result = workspace.result(rig.repro())
     assert result.verdict == "different", result.reason
     assert (result.failure.kind, result.evidence.ended_by) == ("hang", "timeout")
 
 
-def test_a_server_is_probed(desk, rig):
-    probes = [{"http": "/salt", "contains": desk.salt}, {"http": "/absent"}]
-    desk.scenario(SERVER, ready="http://127.0.0.1:8000/", probes=probes, bug={"status": 404})
+def test_a_server_is_probed(workspace, rig):
+    probes = [{"http": "/salt", "contains": workspace.salt}, {"http": "/absent"}]
+    workspace.scenario(SERVER, ready="http://127.0.0.1:8000/", probes=probes, bug={"status": 404})
     summary = rig.repro()
     assert summary.verdict == "reproduced", summary.reason
     assert (summary.probes.made, summary.probes.passed) == (2, 1)
 
 
-def test_files_arrive_as_a_copy_and_artifacts_come_back(desk, rig):
+def test_files_arrive_as_a_copy_and_artifacts_come_back(workspace, rig):
     launch = "mkdir out && cp 'data/输入 1.bin' out/copy.bin && rm -r data"
-    desk.scenario(launch=launch, artifacts=["out/*"], files={"data/输入 1.bin": ""})
+    workspace.scenario(launch=launch, artifacts=["out/*"], files={"data/输入 1.bin": ""})
     content = bytes(range(256)) * 8192
-    (desk.folder / "data/输入 1.bin").write_bytes(content)
+    (workspace.folder / "data/输入 1.bin").write_bytes(content)
     summary = rig.repro()
     assert summary.verdict == "clean", summary.reason
     assert (Path(summary.log).parent / "artifacts/out/copy.bin").read_bytes() == content
-    assert (desk.folder / "data/输入 1.bin").exists()
+    assert (workspace.folder / "data/输入 1.bin").exists()
 
 
-def test_a_large_log_arrives_whole_and_in_order(desk, rig):
+def test_a_large_log_arrives_whole_and_in_order(workspace, rig):
     lines = "''.join(f'{n:0999}\\n' for n in range(3000))"
-    desk.scenario(f"print({lines}, end='the end')\nexit(3)", bug={"log": "the end", "exit": 3})
+    workspace.scenario(f"print({lines}, end='the end')\nexit(3)", bug={"log": "the end", "exit": 3})
     summary = rig.repro()
     assert summary.verdict == "reproduced", summary.reason
     is_whole = log_of(summary) == "".join(f"{n:0999}\n" for n in range(3000)) + "the end"
     assert is_whole
 
 
-def test_there_is_no_network(desk, rig):
+def test_there_is_no_network(workspace, rig):
     script = """
         import json, os, socket
         reached = socket.socket().connect_ex(("127.0.0.1", int(os.environ["PORT"]))) == 0
         print(json.dumps([reached, open("/proc/net/route").readlines()[1:]]))
     """
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        desk.scenario(script, env={"PORT": str(listener.getsockname()[1])})
+        workspace.scenario(script, env={"PORT": str(listener.getsockname()[1])})
         assert printed(rig.repro()) == [False, []]
 
 
-def test_nothing_of_the_hosts_environment_or_files_is_seen(desk, rig, monkeypatch):
+def test_nothing_of_the_hosts_environment_or_files_is_seen(workspace, rig, monkeypatch):
     monkeypatch.setenv("HOST_SECRET", "hidden")
     script = "import json, os\nprint(json.dumps([dict(os.environ), os.path.exists(os.environ['PRIVATE'])]))"
-    desk.scenario(script, env={"MODE": "off", "PRIVATE": str(desk.write("private.txt", "hidden"))})
+    workspace.scenario(script, env={"MODE": "off", "PRIVATE": str(workspace.write("private.txt", "hidden"))})
     variables, sees_the_file = printed(rig.repro())
     assert (variables["MODE"], sees_the_file) == ("off", False)
     assert [name for name in variables if name.startswith(("HOST_SECRET", "REPROFARM_POOL", "SLURM", "SSH_"))] == []
@@ -115,8 +115,8 @@ def test_nothing_of_the_hosts_environment_or_files_is_seen(desk, rig, monkeypatc
         pytest.param("hygon", "K100_AI", "gfx928", "6.2.18", ["/dev/kfd", "/dev/mkfd"], id="hygon"),
     ],
 )
-def test_a_run_gets_exactly_the_allotted_device_nodes(desk, rig, vendor, model, arch, driver, shared_nodes):
-    desk.scenario(LIST_NODES, hardware={"model": model})
+def test_a_run_gets_exactly_the_allotted_device_nodes(workspace, rig, vendor, model, arch, driver, shared_nodes):
+    workspace.scenario(LIST_NODES, hardware={"model": model})
     summary = rig.repro(vendor)
     nodes, filters = printed(summary)
     (device,) = summary.devices
@@ -125,53 +125,57 @@ def test_a_run_gets_exactly_the_allotted_device_nodes(desk, rig, vendor, model, 
     assert "Stand-in device nodes" in summary.stand_in
 
 
-def test_two_runs_at_once_get_different_cards_and_end_when_cancelled(desk, rig):
-    name, farm, runner = lingering(desk, hardware={"model": "MI308X"}, network="none"), desk.farm(), rig.runner("amd")
+def test_two_runs_at_once_get_different_cards_and_end_when_cancelled(workspace, rig):
+    name, farm, runner = (
+        lingering(workspace, hardware={"model": "MI308X"}, network="none"),
+        workspace.farm(),
+        rig.runner("amd"),
+    )
     with ThreadPoolExecutor() as threads:
         runs = [threads.submit(repro, farm, name, runner=runner) for _ in range(2)]
         try:
-            wait_until(lambda: any(run.done() for run in runs) or len(holdings(desk)) == 2, PATIENCE)
-            held = sorted(holdings(desk))
+            wait_until(lambda: any(run.done() for run in runs) or len(holdings(workspace)) == 2, PATIENCE)
+            held = sorted(holdings(workspace))
         finally:
             farm.cancelled.set()
     assert held == [["/dev/dri/renderD128"], ["/dev/dri/renderD129"]], [run.result().reason for run in runs]
     assert [run.result().verdict for run in runs] == ["error", "error"]
-    wait_until(lambda: not lingerers(desk), PATIENCE)
+    wait_until(lambda: not lingerers(workspace), PATIENCE)
 
 
 @pytest.mark.parametrize("hardware", [{"model": "MI300X"}, {"model": "MI308X", "count": 3}], ids=["model", "count"])
-def test_impossible_hardware_is_blocked(desk, rig, hardware):
-    desk.scenario(hardware=hardware)
+def test_impossible_hardware_is_blocked(workspace, rig, hardware):
+    workspace.scenario(hardware=hardware)
     summary = rig.repro("amd")
     assert (summary.verdict, summary.runs) == ("blocked", 0), summary.reason
     assert hardware["model"] in summary.reason
 
 
-def test_a_missing_grant_is_blocked(desk, rig):
-    desk.scenario(needs=["seccomp-unconfined"])
+def test_a_missing_grant_is_blocked(workspace, rig):
+    workspace.scenario(needs=["seccomp-unconfined"])
     summary = rig.repro()
     assert summary.verdict == "blocked", summary.reason
     assert "seccomp-unconfined" in summary.reason
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill-9"])
-def test_ending_the_farm_leaves_nothing_running(desk, rig, ending):
-    farm = desk.start("repro", lingering(desk), "--runner", rig.runner())
+def test_ending_the_farm_leaves_nothing_running(workspace, rig, ending):
+    farm = workspace.start("repro", lingering(workspace), "--runner", rig.runner())
     try:
-        wait_until(lambda: farm.poll() is not None or holdings(desk), PATIENCE)
-        running = lingerers(desk)
+        wait_until(lambda: farm.poll() is not None or holdings(workspace), PATIENCE)
+        running = lingerers(workspace)
     finally:
         farm.send_signal(ending)
-    said = finish(farm)
-    assert running, said
-    assert said.code == (130 if ending == signal.SIGINT else -ending), said
-    wait_until(lambda: not lingerers(desk), PATIENCE)
+    output = finish(farm)
+    assert running, output
+    assert output.code == (130 if ending == signal.SIGINT else -ending), output
+    wait_until(lambda: not lingerers(workspace), PATIENCE)
 
 
-def test_a_fix_is_verified(desk, rig):
+def test_a_fix_is_verified(workspace, rig):
     fixes = {"good": {"env": {"CODE": "0"}}}
-    desk.scenario(launch="exit $CODE", env={"CODE": "7"}, bug={"exit": 7}, fixes=fixes)
-    answer = verify(desk.farm(), desk.name, runner=rig.runner())
+    workspace.scenario(launch="exit $CODE", env={"CODE": "7"}, bug={"exit": 7}, fixes=fixes)
+    answer = verify(workspace.farm(), workspace.name, runner=rig.runner())
     assert answer.verdict == "fixed", answer.reason
     (fix,) = answer.fixes
     assert (fix.before.seen, fix.after.seen, fix.after.runner) == (fix.before.runs, 0, rig.runner())

@@ -12,10 +12,10 @@ from reprofarm.progress import Progress
 from reprofarm.runners.kubernetes import runner, watch
 from reprofarm.runners.kubernetes.api import ApiFault
 from reprofarm.studies.trial import Trial
-from tests.desk import log_of, wait_until
 from tests.lab.kubernetes_pool import await_api_server, await_nodes
 from tests.pool.kubernetes_rig import IN_THE_LAB, PATIENCE, cluster  # noqa: F401
 from tests.pool.watching import holdings, lingerers, lingering
+from tests.temp_workspace import log_of, wait_until
 
 # ruff: noqa: F811
 pytestmark = IN_THE_LAB
@@ -24,15 +24,15 @@ DCU = {"model": "K100_AI"}
 
 class Notes(Progress):
     def __init__(self):
-        self.said = ""
+        self.output = ""
 
     def note(self, text):
-        self.said += f"{text}\n"
+        self.output += f"{text}\n"
 
 
-def trial_of(desk):
-    farm = desk.farm()
-    scenario = farm.workspace.scenario(desk.name)
+def trial_of(workspace):
+    farm = workspace.farm()
+    scenario = farm.workspace.scenario(workspace.name)
     return Trial(farm, scenario, scenario.setups[0], None, farm.runners()[0])
 
 
@@ -42,46 +42,46 @@ def fault_of(trial, folder):
     return raised.value
 
 
-def test_a_pod_that_no_node_could_hold_is_blocked(desk, cluster):
-    desk.scenario(memory="4000g")
-    summary = desk.repro()
+def test_a_pod_that_no_node_could_hold_is_blocked(workspace, cluster):
+    workspace.scenario(memory="4000g")
+    summary = workspace.repro()
     assert summary.verdict == "blocked", summary.reason
     assert "unschedulable" in summary.reason and "Insufficient memory" in summary.reason
     assert cluster.own("jobs") == []
 
 
-def test_a_node_that_was_cordoned_meanwhile_is_that_nodes_fault(desk, cluster, tmp_path):
-    desk.scenario(hardware=DCU)
-    trial = trial_of(desk)
+def test_a_node_that_was_cordoned_meanwhile_is_that_nodes_fault(workspace, cluster, tmp_path):
+    workspace.scenario(hardware=DCU)
+    trial = trial_of(workspace)
     assert len(trial.runner.machines()) == 2
     cluster.kubectl("cordon", "dcu-node")
     cluster.afterwards(await_nodes, cluster.lab)
     cluster.afterwards(cluster.kubectl, "uncordon", "dcu-node")
     fault = fault_of(trial, tmp_path)
     assert (fault.node, "is cordoned" in str(fault)) == ("dcu-node", True), fault
-    assert "dcu-node is cordoned" in desk.repro().reason
+    assert "dcu-node is cordoned" in workspace.repro().reason
 
 
-def test_time_spent_pending_is_reported_and_is_not_the_scenarios(desk, cluster):
-    lingering(desk, hardware=DCU)
-    waiter = desk.scenario(name=f"{desk.name}-next", launch="true", hardware=DCU, timeout=3)
-    holder, notes = desk.farm(), Notes()
-    farm = Farm(Workspace(desk.root), notes)
+def test_time_spent_pending_is_reported_and_is_not_the_scenarios(workspace, cluster):
+    lingering(workspace, hardware=DCU)
+    waiter = workspace.scenario(name=f"{workspace.name}-next", launch="true", hardware=DCU, timeout=3)
+    holder, notes = workspace.farm(), Notes()
+    farm = Farm(Workspace(workspace.root), notes)
     with (
-        cluster.under_way(lambda: holdings(desk), holder),
-        cluster.under_way(lambda: "Insufficient hygon.com/dcunum" in notes.said, farm, waiter) as run,
+        cluster.under_way(lambda: holdings(workspace), holder),
+        cluster.under_way(lambda: "Insufficient hygon.com/dcunum" in notes.output, farm, waiter) as run,
     ):
         holder.cancelled.wait(3)
         holder.cancelled.set()
-        result = desk.result(run.result(PATIENCE))
+        result = workspace.result(run.result(PATIENCE))
     assert result.verdict == "clean", result.reason
     assert result.timings.wait > 3 > result.timings.run
     assert cluster.own("jobs") == []
 
 
-def test_a_failed_pull_is_an_error_of_the_node(desk, cluster, tmp_path, monkeypatch):
-    desk.scenario()
-    trial, push = trial_of(desk), runner.push_by_digest
+def test_a_failed_pull_is_an_error_of_the_node(workspace, cluster, tmp_path, monkeypatch):
+    workspace.scenario()
+    trial, push = trial_of(workspace), runner.push_by_digest
     monkeypatch.setattr(runner, "push_by_digest", lambda *given: push(*given)[:-64] + "0" * 64)
     trial.job = replace(trial.job, nodes=("dcu-node",))
     fault = fault_of(trial, tmp_path)
@@ -89,27 +89,29 @@ def test_a_failed_pull_is_an_error_of_the_node(desk, cluster, tmp_path, monkeypa
     assert "could not pull the image" in str(fault) and f"@sha256:{'0' * 64}" in str(fault)
 
 
-def test_a_quota_blocks_a_run_that_exceeds_it_and_delays_one_that_fits(desk, cluster):
+def test_a_quota_blocks_a_run_that_exceeds_it_and_delays_one_that_fits(workspace, cluster):
     cluster.create("ResourceQuota", hard={"requests.amd.com/gpu": "1"})
-    desk.scenario(hardware={"vendor": "amd", "count": 2})
-    summary = desk.repro()
+    workspace.scenario(hardware={"vendor": "amd", "count": 2})
+    summary = workspace.repro()
     assert summary.verdict == "blocked", summary.reason
     assert "quota" in summary.reason and "requests.amd.com/gpu=2" in summary.reason
 
-    lingering(desk, hardware={"vendor": "amd"})
-    waiter = desk.scenario(name=f"{desk.name}-next", launch="true", hardware={"vendor": "amd"})
-    holder, notes = desk.farm(), Notes()
+    lingering(workspace, hardware={"vendor": "amd"})
+    waiter = workspace.scenario(name=f"{workspace.name}-next", launch="true", hardware={"vendor": "amd"})
+    holder, notes = workspace.farm(), Notes()
     with (
-        cluster.under_way(lambda: holdings(desk), holder),
-        cluster.under_way(lambda: "quota is in use" in notes.said, Farm(Workspace(desk.root), notes), waiter) as run,
+        cluster.under_way(lambda: holdings(workspace), holder),
+        cluster.under_way(
+            lambda: "quota is in use" in notes.output, Farm(Workspace(workspace.root), notes), waiter
+        ) as run,
     ):
         holder.cancelled.set()
         assert run.result(PATIENCE).verdict == "clean"
 
 
-def test_an_eviction_is_an_error_even_where_a_kill_is_the_bug(desk, cluster):
-    lingering(desk, bug={"signal": "SIGKILL"})
-    with cluster.under_way(lambda: holdings(desk)) as run:
+def test_an_eviction_is_an_error_even_where_a_kill_is_the_bug(workspace, cluster):
+    lingering(workspace, bug={"signal": "SIGKILL"})
+    with cluster.under_way(lambda: holdings(workspace)) as run:
         (pod,) = cluster.own("pods")
         name = pod["metadata"]["name"]
         eviction = json.dumps({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}})
@@ -120,41 +122,41 @@ def test_an_eviction_is_an_error_even_where_a_kill_is_the_bug(desk, cluster):
 
 
 @pytest.mark.parametrize("then", ["exit 137", "kill -9 $PPID"], ids=["alone", "with-the-agent-as-in-cgroup-v2"])
-def test_being_killed_for_memory_is_different_and_keeps_the_log(desk, cluster, then):
-    desk.scenario("print('filling')\nb'x' * 2**30", launch=f"python main.py; {then}", memory="96m")
-    summary = desk.repro()
+def test_being_killed_for_memory_is_different_and_keeps_the_log(workspace, cluster, then):
+    workspace.scenario("print('filling')\nb'x' * 2**30", launch=f"python main.py; {then}", memory="96m")
+    summary = workspace.repro()
     assert summary.verdict == "different", summary.reason
     assert "running out of memory at its limit of 96 MiB" in summary.reason
     assert log_of(summary).startswith("filling")
 
 
-def test_a_lost_node_is_an_error_of_that_node_and_its_pod_ends_by_itself(desk, cluster, tmp_path):
+def test_a_lost_node_is_an_error_of_that_node_and_its_pod_ends_by_itself(workspace, cluster, tmp_path):
     cluster.configure(patience=10)
-    lingering(desk, hardware=DCU)
-    trial, node = trial_of(desk), cluster.lab.host("dcu-node")
+    lingering(workspace, hardware=DCU)
+    trial, node = trial_of(workspace), cluster.lab.host("dcu-node")
     cluster.afterwards(await_nodes, cluster.lab)
     cluster.afterwards(node.plug_in)
-    threading.Thread(target=lambda: (wait_until(lambda: lingerers(desk), PATIENCE), node.unplug())).start()
+    threading.Thread(target=lambda: (wait_until(lambda: lingerers(workspace), PATIENCE), node.unplug())).start()
     fault = fault_of(trial, tmp_path)
     assert (fault.node, "was lost" in str(fault)) == ("dcu-node", True), fault
-    wait_until(lambda: not lingerers(desk), PATIENCE)
+    wait_until(lambda: not lingerers(workspace), PATIENCE)
 
 
-def test_the_job_of_a_killed_farm_ends_and_is_removed(desk, cluster):
+def test_the_job_of_a_killed_farm_ends_and_is_removed(workspace, cluster):
     cluster.configure(patience=10)
-    farm = desk.start("repro", lingering(desk))
+    farm = workspace.start("repro", lingering(workspace))
     try:
-        wait_until(lambda: farm.poll() is not None or holdings(desk), PATIENCE)
+        wait_until(lambda: farm.poll() is not None or holdings(workspace), PATIENCE)
     finally:
         farm.kill()
         farm.communicate()
     assert len(cluster.own("jobs,pods")) == 2
-    wait_until(lambda: not lingerers(desk), PATIENCE)
-    cluster.kubectl("wait", "--for=delete", "jobs,pods", f"-lreprofarm.scenario={desk.name}", "--timeout=280s")
+    wait_until(lambda: not lingerers(workspace), PATIENCE)
+    cluster.kubectl("wait", "--for=delete", "jobs,pods", f"-lreprofarm.scenario={workspace.name}", "--timeout=280s")
     assert cluster.own("jobs,pods") == []
 
 
-def test_a_log_is_whole_although_the_api_server_restarts_under_it(desk, cluster):
+def test_a_log_is_whole_although_the_api_server_restarts_under_it(workspace, cluster):
     cluster.configure(patience=PATIENCE)
     script = """
         import time
@@ -162,11 +164,11 @@ def test_a_log_is_whole_although_the_api_server_restarts_under_it(desk, cluster)
             print(f"{n:0999}")
             time.sleep(0.001)
     """
-    desk.scenario(script)
+    workspace.scenario(script)
     control = cluster.lab.host("control")
-    with cluster.under_way(lambda: any(log.stat().st_size for log in desk.root.glob("results/.*/log.txt"))) as run:
+    with cluster.under_way(lambda: any(log.stat().st_size for log in workspace.root.glob("results/.*/log.txt"))) as run:
         control.stop("api-server")
-        seen_before = len(desk.logs_under_way())
+        seen_before = len(workspace.logs_under_way())
         control.start("api-server")
         await_api_server(cluster.lab)
         summary = run.result(PATIENCE)
@@ -176,7 +178,7 @@ def test_a_log_is_whole_although_the_api_server_restarts_under_it(desk, cluster)
     assert cluster.own("jobs") == []
 
 
-def test_an_expired_watch_is_begun_anew(desk, cluster, monkeypatch):
+def test_an_expired_watch_is_begun_anew(workspace, cluster, monkeypatch):
     follow, refusals = watch.Watch._watch, []
 
     def from_too_long_ago_at_first(self, version):
@@ -188,7 +190,7 @@ def test_an_expired_watch_is_begun_anew(desk, cluster, monkeypatch):
 
     monkeypatch.setattr(watch.Watch, "_watch", from_too_long_ago_at_first)
     monkeypatch.setattr(watch, "_WATCH_SECONDS", 1)
-    desk.scenario()
-    summary = repro(desk.farm(), desk.name)
+    workspace.scenario()
+    summary = repro(workspace.farm(), workspace.name)
     assert summary.verdict == "clean", summary.reason
     assert 410 in refusals

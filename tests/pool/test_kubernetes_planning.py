@@ -101,18 +101,18 @@ def test_without_a_topology_the_labels_describe_the_mapped_devices():
         ({"conditions": [{"type": "DisruptionTarget", "status": "True", "reason": "DeletionByTaintManager"}]}, "lost"),
     ],
 )
-def test_what_a_node_does_to_a_pod_is_its_fault_even_after_an_oom_kill(status, said):
+def test_what_a_node_does_to_a_pod_is_its_fault_even_after_an_oom_kill(status, output):
     killed = {"containerStatuses": [{"state": {"terminated": {"reason": "OOMKilled"}}}]}
-    with pytest.raises(FarmFault, match=said) as raised:
+    with pytest.raises(FarmFault, match=output) as raised:
         troubles.check_pod({"metadata": {}, "spec": {"nodeName": "n1"}, "status": status | killed}, is_gone=False)
     assert raised.value.node == "n1"
 
 
 def test_a_quota_is_waited_for_only_if_the_run_fits_it():
-    said = "exceeded quota: q, requested: limits.memory={},pods=1, used: limits.memory=1Gi,pods=2, limited: limits.memory=2Gi,pods=2"  # noqa: E501
-    assert "in use" in troubles.check_refusal(said.format("2000Mi"))
+    output = "exceeded quota: q, requested: limits.memory={},pods=1, used: limits.memory=1Gi,pods=2, limited: limits.memory=2Gi,pods=2"  # noqa: E501
+    assert "in use" in troubles.check_refusal(output.format("2000Mi"))
     with pytest.raises(Blocked, match="larger than the namespace's quota"):
-        troubles.check_refusal(said.format("3G"))
+        troubles.check_refusal(output.format("3G"))
 
 
 def test_the_pods_programs_are_python_3_8():
@@ -131,34 +131,34 @@ def test_the_pods_programs_are_python_3_8():
         ({"patience": "1s"}, "at least 10 s"),
     ],
 )
-def test_a_wrong_key_is_refused_with_its_line(desk, keys, said):
-    desk.pool(runners={"k8s": {"engine": "kubernetes", **keys}})
-    with pytest.raises(BadInput, match=rf"pool.yaml:\d+: .*{said}"):
-        desk.farm().runners()
+def test_a_wrong_key_is_refused_with_its_line(workspace, keys, output):
+    workspace.pool(runners={"k8s": {"engine": "kubernetes", **keys}})
+    with pytest.raises(BadInput, match=rf"pool.yaml:\d+: .*{output}"):
+        workspace.farm().runners()
 
 
-def test_without_the_client_the_runner_names_the_extra_and_raises_nothing(desk, monkeypatch):
+def test_without_the_client_the_runner_names_the_extra_and_raises_nothing(workspace, monkeypatch):
     monkeypatch.setitem(sys.modules, "kubernetes", None)
-    desk.pool(runners={"k8s": {"engine": "kubernetes"}}, registry="registry.invalid/farm")
-    (runner,) = desk.farm().runners()
+    workspace.pool(runners={"k8s": {"engine": "kubernetes"}}, registry="registry.invalid/farm")
+    (runner,) = workspace.farm().runners()
     assert (runner.status().state, runner.has_hardware(Hardware())) == ("unsupported", False)
-    desk.scenario()
-    summary = desk.repro()
+    workspace.scenario()
+    summary = workspace.repro()
     assert (summary.verdict, "reprofarm[kubernetes]" in summary.reason) == ("blocked", True)
 
 
-def test_without_a_registry_a_run_is_blocked_before_any_build(desk):
-    desk.pool(runners={"k8s": {"engine": "kubernetes", "kubeconfig": "absent"}})
-    desk.scenario()
-    summary = desk.repro()
+def test_without_a_registry_a_run_is_blocked_before_any_build(workspace):
+    workspace.pool(runners={"k8s": {"engine": "kubernetes", "kubeconfig": "absent"}})
+    workspace.scenario()
+    summary = workspace.repro()
     assert (summary.verdict, "`registry` in pool.yaml" in summary.reason) == ("blocked", True)
 
 
 @pytest.mark.parametrize(("text", "said"), [(None, "there is no kubeconfig"), ("token: [SECRET", "not a valid")])
-def test_an_unusable_kubeconfig_is_named_and_never_quoted(desk, text, said):
-    desk.pool(runners={"k8s": {"engine": "kubernetes", "kubeconfig": "farm.conf"}})
+def test_an_unusable_kubeconfig_is_named_and_never_quoted(workspace, text, output):
+    workspace.pool(runners={"k8s": {"engine": "kubernetes", "kubeconfig": "farm.conf"}})
     if text:
-        desk.write("farm.conf", text)
-    status = desk.farm().runners()[0].status()
+        workspace.write("farm.conf", text)
+    status = workspace.farm().runners()[0].status()
     (note,) = status.notes
-    assert (status.state, said in note, "farm.conf" in note, "SECRET" in note) == ("unreachable", True, True, False)
+    assert (status.state, output in note, "farm.conf" in note, "SECRET" in note) == ("unreachable", True, True, False)

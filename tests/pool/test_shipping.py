@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from reprofarm.engine.layer import archive_of
+from reprofarm.containers.layer import archive_of
 from reprofarm.errors import FarmFault
 from reprofarm.progress import Progress
 from reprofarm.runners.shipping import building_engine, push_by_digest

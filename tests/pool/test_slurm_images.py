@@ -8,41 +8,41 @@ from contextlib import suppress
 import pytest
 import requests
 
-from tests.desk import log_of, wait_until
 from tests.lab.hosts import Lab
 from tests.pool.slurm_cluster import IN_THE_LAB, PATIENCE, node, write_pool
+from tests.temp_workspace import log_of, wait_until
 
 pytestmark = [*IN_THE_LAB, pytest.mark.docker]
 # On n1, with an image that no node can have yet.
 BUILT = {"build": ["cp salt /built"], "launch": "cat /built", "hardware": {"vendor": "amd"}, "network": "none"}
 
 
-def assert_ran_what_was_built(desk):
-    summary = desk.repro()
+def assert_ran_what_was_built(workspace):
+    summary = workspace.repro()
     assert (summary.verdict, summary.node) == ("clean", "n1"), summary.reason
-    assert log_of(summary) == desk.salt
+    assert log_of(summary) == workspace.salt
     return summary
 
 
-def test_through_a_shared_folder_an_image_is_written_and_loaded_once(desk, tmp_path):
-    write_pool(desk, image_folder="shared images")
-    desk.scenario(**BUILT)
-    image = assert_ran_what_was_built(desk).image
-    (file,) = (desk.root / "shared images").iterdir()
+def test_through_a_shared_folder_an_image_is_written_and_loaded_once(workspace, tmp_path):
+    write_pool(workspace, image_folder="shared images")
+    workspace.scenario(**BUILT)
+    image = assert_ran_what_was_built(workspace).image
+    (file,) = (workspace.root / "shared images").iterdir()
     assert file.name == f"{image.removeprefix('sha256:')}.tar"
 
     file.write_bytes(b"damaged")
-    assert_ran_what_was_built(desk)
+    assert_ran_what_was_built(workspace)
     node("n1").run("docker", "image", "remove", image)
-    summary = desk.repro()
+    summary = workspace.repro()
     assert summary.verdict == "error"
     assert f"if {file} is damaged, remove it" in summary.reason
 
 
-def test_with_neither_folder_nor_registry_the_job_carries_the_image(desk):
-    write_pool(desk, image_folder=None)
-    desk.scenario(**BUILT)
-    assert_ran_what_was_built(desk)
+def test_with_neither_folder_nor_registry_the_job_carries_the_image(workspace):
+    write_pool(workspace, image_folder=None)
+    workspace.scenario(**BUILT)
+    assert_ran_what_was_built(workspace)
 
 
 @pytest.fixture
@@ -73,19 +73,19 @@ def answers(address):
     return False
 
 
-def test_through_a_registry_an_image_is_pulled_by_digest_and_once(desk, engine, registry, monkeypatch):
-    write_pool(desk)
-    desk.scenario()
+def test_through_a_registry_an_image_is_pulled_by_digest_and_once(workspace, engine, registry, monkeypatch):
+    write_pool(workspace)
+    workspace.scenario()
     # By a tag that the engine has, so that the only registry to be asked is the test's own.
-    base = engine.inspect(desk.repro().image)["RepoTags"][0]
+    base = engine.inspect(workspace.repro().image)["RepoTags"][0]
     monkeypatch.setenv("REPROFARM_PULL", "missing")
-    write_pool(desk, image_folder=None, shared={"registry": f"{registry}/team"})
-    desk.scenario(**BUILT, image=base)
+    write_pool(workspace, image_folder=None, shared={"registry": f"{registry}/team"})
+    workspace.scenario(**BUILT, image=base)
 
     def pulls():
         return node("n1").log("registry").read_text().count('"GET /v2/team/reprofarm/manifests/sha256:')
 
     earlier = pulls()
-    assert_ran_what_was_built(desk)
-    assert_ran_what_was_built(desk)
+    assert_ran_what_was_built(workspace)
+    assert_ran_what_was_built(workspace)
     assert pulls() == earlier + 1

@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.desk import finish, wait_until
 from tests.lab.hosts import run
 from tests.lab.slurm_pool import NODES, await_idle, revive
 from tests.pool.slurm_cluster import IN_THE_LAB, PATIENCE, containers, jobs, node, write_pool
 from tests.pool.watching import holdings, lingering
+from tests.temp_workspace import finish, wait_until
 
 pytestmark = IN_THE_LAB
 AWAITS_ITS_CUE = """
@@ -26,12 +26,12 @@ def _every_node_comes_back():
             revive(node(name))
 
 
-def test_a_drained_node_is_an_error_and_not_missing_hardware(desk):
-    write_pool(desk)
-    desk.scenario(hardware={"model": "K100_AI"})
+def test_a_drained_node_is_an_error_and_not_missing_hardware(workspace):
+    write_pool(workspace)
+    workspace.scenario(hardware={"model": "K100_AI"})
     run("scontrol", "update", "NodeName=n2", "State=DRAIN", "Reason=new fan")
     try:
-        summary, status = desk.repro(), desk.farm().runners()[0].status()
+        summary, status = workspace.repro(), workspace.farm().runners()[0].status()
     finally:
         run("scontrol", "update", "NodeName=n2", "State=RESUME")
         await_idle()  # a resumed node counts as not responding until its next ping
@@ -43,29 +43,29 @@ def test_a_drained_node_is_an_error_and_not_missing_hardware(desk):
     )
 
 
-def test_a_node_that_is_lost_in_mid_run_is_an_error_that_names_it(desk):
-    write_pool(desk)
-    farm = desk.start("repro", lingering(desk, hardware={"model": "K100_AI"}, network="none"), "--json")
-    wait_until(lambda: farm.poll() is not None or holdings(desk), PATIENCE)
+def test_a_node_that_is_lost_in_mid_run_is_an_error_that_names_it(workspace):
+    write_pool(workspace)
+    farm = workspace.start("repro", lingering(workspace, hardware={"model": "K100_AI"}, network="none"), "--json")
+    wait_until(lambda: farm.poll() is not None or holdings(workspace), PATIENCE)
     node("n2").kill()
-    said = finish(farm)
-    assert (said.code, said.json["verdict"], said.json["node"]) == (3, "error", "n2"), said
-    assert "the node n2 was lost" in said.json["reason"]
+    output = finish(farm)
+    assert (output.code, output.json["verdict"], output.json["node"]) == (3, "error", "n2"), output
+    assert "the node n2 was lost" in output.json["reason"]
     revive(node("n2"))
-    assert (jobs(desk), containers()) == ([], [])
+    assert (jobs(workspace), containers()) == ([], [])
 
 
-def test_a_matrix_runs_the_cells_of_a_killed_node_on_another(desk, tmp_path):
-    write_pool(desk, assets={"cue": str(tmp_path)})
+def test_a_matrix_runs_the_cells_of_a_killed_node_on_another(workspace, tmp_path):
+    write_pool(workspace, assets={"cue": str(tmp_path)})
     for number in range(4):
-        desk.scenario(AWAITS_ITS_CUE, name=f"{desk.name}-{number}", assets={"/cue": "pool:cue"})
-    matrix = desk.start("matrix", "--json", "--jobs", 2)
-    wait_until(lambda: matrix.poll() is not None or len(holdings(desk)) == 2, PATIENCE)
-    victim = jobs(desk, "%N")[0]
+        workspace.scenario(AWAITS_ITS_CUE, name=f"{workspace.name}-{number}", assets={"/cue": "pool:cue"})
+    matrix = workspace.start("matrix", "--json", "--jobs", 2)
+    wait_until(lambda: matrix.poll() is not None or len(holdings(workspace)) == 2, PATIENCE)
+    victim = jobs(workspace, "%N")[0]
     node(victim).kill()
     (tmp_path / "go").touch()
-    said = finish(matrix)
-    assert said.code == 0, said
+    output = finish(matrix)
+    assert output.code == 0, output
     (survivor,) = set(NODES) - {victim}
-    assert [(cell["verdict"], cell["node"]) for cell in said.json["cells"]] == [("reproduced", survivor)] * 4
-    assert f"the node {victim} was lost" in " ".join(said.err.split())
+    assert [(cell["verdict"], cell["node"]) for cell in output.json["cells"]] == [("reproduced", survivor)] * 4
+    assert f"the node {victim} was lost" in " ".join(output.err.split())

@@ -9,7 +9,6 @@ import pytest
 from msgspec.structs import replace
 
 from reprofarm.studies.trial import Trial
-from tests.desk import finish, log_of, wait_until
 from tests.lab.hosts import STAND_IN_ROOT, run
 from tests.pool.slurm_cluster import (
     IN_THE_LAB,
@@ -22,6 +21,7 @@ from tests.pool.slurm_cluster import (
     write_pool,
 )
 from tests.pool.watching import holdings, lingerers, lingering
+from tests.temp_workspace import finish, log_of, wait_until
 
 pytestmark = IN_THE_LAB
 DCU = {"hardware": {"model": "K100_AI"}, "network": "none"}
@@ -29,12 +29,12 @@ AMD = {"hardware": {"model": "MI308X"}, "network": "none"}
 
 
 @pytest.fixture(autouse=True)
-def _pool(desk):
-    write_pool(desk)
+def _pool(workspace):
+    write_pool(workspace)
 
 
-def test_runners_lists_each_node_with_its_cards(desk):
-    (runner,) = desk.cli("runners", "--json").json["runners"]
+def test_runners_lists_each_node_with_its_cards(workspace):
+    (runner,) = workspace.cli("runners", "--json").json["runners"]
     assert (runner["name"], runner["engine"], runner["state"]) == ("slurm", "slurm", "ready")
     assert [device["model"] for device in runner["devices"]] == ["MI308X", "MI308X", "K100_AI"]
     assert {each["name"]: each["drivers"] for each in runner["nodes"]} == {
@@ -43,77 +43,77 @@ def test_runners_lists_each_node_with_its_cards(desk):
     }
 
 
-def test_a_node_too_busy_to_look_at_is_known_by_its_gres_and_features(desk, tmp_path, monkeypatch):
+def test_a_node_too_busy_to_look_at_is_known_by_its_gres_and_features(workspace, tmp_path, monkeypatch):
     monkeypatch.setenv("REPROFARM_CACHE", str(tmp_path / "empty"))
     with someone_elses_job("--nodelist=n2", "--exclusive"):
-        (device,) = desk.farm().runners()[0].machines()[1].devices
+        (device,) = workspace.farm().runners()[0].machines()[1].devices
     assert (device.vendor, device.model, device.arch, device.vram_bytes) == ("hygon", "K100_AI", "gfx928", None)
 
 
-def test_the_card_is_the_one_that_slurm_allotted_not_the_first(desk):
-    desk.scenario(launch="ls /dev/dri", **AMD)
+def test_the_card_is_the_one_that_slurm_allotted_not_the_first(workspace):
+    workspace.scenario(launch="ls /dev/dri", **AMD)
     with someone_elses_job("--gres=gpu:1"):
-        summary = desk.repro()
+        summary = workspace.repro()
     assert (summary.node, log_of(summary)) == ("n1", "renderD129\n"), summary.reason
 
 
-def test_a_job_keeps_to_the_nodes_that_it_names(desk):
-    farm = desk.farm()
-    scenario = farm.workspace.scenario(desk.scenario())
+def test_a_job_keeps_to_the_nodes_that_it_names(workspace):
+    farm = workspace.farm()
+    scenario = farm.workspace.scenario(workspace.scenario())
     trial = Trial(farm, scenario, scenario.setups[0], None, farm.runners()[0])
     trial.job = replace(trial.job, nodes=("n2",))
     assert trial.run().node == "n2"
-    write_pool(desk, features=["dtk"])
-    assert desk.repro().node == "n2"
+    write_pool(workspace, features=["dtk"])
+    assert workspace.repro().node == "n2"
 
 
-def test_time_in_the_queue_is_shown_and_does_not_count_against_the_timeout(desk):
-    desk.scenario(launch="true", timeout=4, **DCU)
+def test_time_in_the_queue_is_shown_and_does_not_count_against_the_timeout(workspace):
+    workspace.scenario(launch="true", timeout=4, **DCU)
     with someone_elses_job("--gres=dcu:1"):
-        farm = desk.start("repro", desk.name, "--json")
-        await_queued(desk, farm)
+        farm = workspace.start("repro", workspace.name, "--json")
+        await_queued(workspace, farm)
         time.sleep(5)
-    said = finish(farm)
-    assert said.json["verdict"] == "clean", said
-    assert said.json["timings"]["wait"] > 4
-    assert "Waiting in Slurm's queue" in said.err
+    output = finish(farm)
+    assert output.json["verdict"] == "clean", output
+    assert output.json["timings"]["wait"] > 4
+    assert "Waiting in Slurm's queue" in output.err
 
 
-def test_a_job_that_waits_too_long_is_withdrawn(desk):
-    write_pool(desk, queue_timeout=1)
-    desk.scenario(**DCU)
+def test_a_job_that_waits_too_long_is_withdrawn(workspace):
+    write_pool(workspace, queue_timeout=1)
+    workspace.scenario(**DCU)
     with someone_elses_job("--gres=dcu:1"):
-        summary = desk.repro()
-        assert jobs(desk) == []
+        summary = workspace.repro()
+        assert jobs(workspace) == []
     assert summary.verdict == "error"
     assert "withdrawn after 1 s in Slurm's queue" in summary.reason
 
 
 @pytest.mark.parametrize("ending", ["ctrl-c", "kill-9", "scancel"])
-def test_a_waiting_job_leaves_the_queue(desk, ending):
-    desk.scenario(**DCU)
+def test_a_waiting_job_leaves_the_queue(workspace, ending):
+    workspace.scenario(**DCU)
     with someone_elses_job("--gres=dcu:1"):
-        farm = desk.start("repro", desk.name)
-        await_queued(desk, farm)
+        farm = workspace.start("repro", workspace.name)
+        await_queued(workspace, farm)
         if ending == "scancel":
-            run("scancel", *jobs(desk, "%i"))
+            run("scancel", *jobs(workspace, "%i"))
         else:
             farm.send_signal(signal.SIGINT if ending == "ctrl-c" else signal.SIGKILL)
-        said = finish(farm)
-        wait_until(lambda: not jobs(desk), PATIENCE)
-    assert said.code == {"ctrl-c": 130, "kill-9": -9, "scancel": 3}[ending]
-    assert ("cancelled in Slurm" in " ".join(said.out.split())) == (ending == "scancel"), said
+        output = finish(farm)
+        wait_until(lambda: not jobs(workspace), PATIENCE)
+    assert output.code == {"ctrl-c": 130, "kill-9": -9, "scancel": 3}[ending]
+    assert ("cancelled in Slurm" in " ".join(output.out.split())) == (ending == "scancel"), output
 
 
 @pytest.mark.parametrize(
     ("option", "cause"),
     [("--mem=9T", "Memory specification can not be satisfied"), ("--cpus-per-task=99", "PartitionConfig")],
 )
-def test_a_request_that_slurm_could_never_serve_is_blocked(desk, option, cause):
-    write_pool(desk, options=[option])
-    desk.scenario()
-    summary = desk.repro()
-    assert (summary.verdict, jobs(desk)) == ("blocked", []), summary.reason
+def test_a_request_that_slurm_could_never_serve_is_blocked(workspace, option, cause):
+    write_pool(workspace, options=[option])
+    workspace.scenario()
+    summary = workspace.repro()
+    assert (summary.verdict, jobs(workspace)) == ("blocked", []), summary.reason
     assert cause in summary.reason
 
 
@@ -125,25 +125,25 @@ def test_a_request_that_slurm_could_never_serve_is_blocked(desk, option, cause):
         ({"host": "unix:///run/absent.sock"}, "the Docker engine on n1 cannot be reached"),
     ],
 )
-def test_a_mistake_in_the_pool_is_an_error_that_names_it(desk, keys, cause):
-    write_pool(desk, **keys)
-    desk.scenario()
-    summary = desk.repro()
+def test_a_mistake_in_the_pool_is_an_error_that_names_it(workspace, keys, cause):
+    write_pool(workspace, **keys)
+    workspace.scenario()
+    summary = workspace.repro()
     assert summary.verdict == "error"
     assert cause in summary.reason
 
 
-def test_scancel_removes_even_a_container_that_is_frozen(desk):
-    farm = desk.start("repro", lingering(desk, **AMD), "--json")
-    wait_until(lambda: farm.poll() is not None or holdings(desk), PATIENCE)
-    (script,) = lingerers(desk)
+def test_scancel_removes_even_a_container_that_is_frozen(workspace):
+    farm = workspace.start("repro", lingering(workspace, **AMD), "--json")
+    wait_until(lambda: farm.poll() is not None or holdings(workspace), PATIENCE)
+    (script,) = lingerers(workspace)
     agent = int(Path(f"/proc/{script}/stat").read_text().rpartition(")")[2].split()[1])
     os.kill(agent, signal.SIGSTOP)
-    run("scancel", *jobs(desk, "%i"))
+    run("scancel", *jobs(workspace, "%i"))
     answer = finish(farm).json
     assert answer["verdict"] == "error"
     assert "on n1 was cancelled in Slurm" in answer["reason"]
-    wait_until(lambda: not (lingerers(desk) or containers()), PATIENCE)
+    wait_until(lambda: not (lingerers(workspace) or containers()), PATIENCE)
 
 
 @pytest.fixture
@@ -161,13 +161,13 @@ def take_memory():
         file.unlink()
 
 
-def test_a_card_whose_memory_is_taken_is_not_used(desk, take_memory):
-    desk.scenario(launch="ls /dev/dri", **AMD)
+def test_a_card_whose_memory_is_taken_is_not_used(workspace, take_memory):
+    workspace.scenario(launch="ls /dev/dri", **AMD)
     take_memory(128)
-    assert log_of(desk.repro()) == "renderD129\n"
+    assert log_of(workspace.repro()) == "renderD129\n"
     take_memory(129)
-    write_pool(desk, queue_timeout=1)
-    summary = desk.repro()
+    write_pool(workspace, queue_timeout=1)
+    summary = workspace.repro()
     assert (summary.verdict, summary.node) == ("error", "n1")
     assert "100.0 GiB of its memory is taken" in summary.reason
-    wait_until(lambda: not jobs(desk), PATIENCE)
+    wait_until(lambda: not jobs(workspace), PATIENCE)

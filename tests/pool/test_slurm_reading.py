@@ -108,16 +108,16 @@ def test_a_job_is_kept_to_its_nodes_and_within_the_partitions_time():
         ({"features": "rocm&ib"}, "not one feature"),
     ],
 )
-def test_a_pool_that_srun_would_misread_is_refused(desk, keys, problem):
-    desk.pool(runners={"cluster": {"engine": "slurm", **keys}})
+def test_a_pool_that_srun_would_misread_is_refused(workspace, keys, problem):
+    workspace.pool(runners={"cluster": {"engine": "slurm", **keys}})
     with pytest.raises(BadInput, match=problem):
-        desk.farm().runners()
+        workspace.farm().runners()
 
 
-def test_without_slurms_tools_the_runner_is_unreachable(desk, tmp_path, monkeypatch):
+def test_without_slurms_tools_the_runner_is_unreachable(workspace, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    desk.pool(runners={"cluster": {"engine": "slurm"}})
-    status = desk.farm().runners()[0].status()
+    workspace.pool(runners={"cluster": {"engine": "slurm"}})
+    status = workspace.farm().runners()[0].status()
     assert (status.state, "scontrol cannot be run here" in status.notes[0]) == ("unreachable", True)
-    desk.scenario()
-    assert desk.repro().verdict == "error"
+    workspace.scenario()
+    assert workspace.repro().verdict == "error"

@@ -8,12 +8,12 @@ import sys
 import pytest
 
 from reprofarm.hardware.discovery import discover
-from tests.desk import ROOT, Desk, finish, log_of
 from tests.lab.hosts import STAND_IN_ROOT, Lab
 from tests.lab.ssh_pool import OTHER_USER
 from tests.pool.ssh_lab import ONE_DCU, ONLY_IN_THE_LAB, holding_a_run, read_until, started, use_host
 from tests.pool.watching import lingering
 from tests.stand_in import StandInCard, make_host
+from tests.temp_workspace import ROOT, TempWorkspace, finish, log_of
 
 pytestmark = ONLY_IN_THE_LAB
 
@@ -40,13 +40,13 @@ def set_sensor():
     shutil.rmtree(sensors)
 
 
-def test_two_users_with_nothing_in_common_take_turns_on_one_card(desk, tmp_path, monkeypatch):
-    use_host(desk, "dcu-1")
-    lingering(desk, **ONE_DCU)
-    other = Desk(tmp_path / "other")
+def test_two_users_with_nothing_in_common_take_turns_on_one_card(workspace, tmp_path, monkeypatch):
+    use_host(workspace, "dcu-1")
+    lingering(workspace, **ONE_DCU)
+    other = TempWorkspace(tmp_path / "other")
     use_host(other, "dcu-1", OTHER_USER)
     other.scenario(**ONE_DCU)
-    with holding_a_run(desk) as first:
+    with holding_a_run(workspace) as first:
         monkeypatch.setenv("REPROFARM_WORKSPACE", str(other.root))
         monkeypatch.setenv("REPROFARM_CACHE", str(tmp_path / "other-cache"))
         monkeypatch.setenv("REPROFARM_LEASE_DIR", str(tmp_path / "other-leases"))
@@ -57,67 +57,69 @@ def test_two_users_with_nothing_in_common_take_turns_on_one_card(desk, tmp_path,
             assert json.loads(second.stdout.read())["verdict"] == "clean"
 
 
-def test_a_farm_on_the_host_itself_shares_the_leases(desk):
-    use_host(desk, "dcu-1")
-    desk.scenario(**ONE_DCU)
+def test_a_farm_on_the_host_itself_shares_the_leases(workspace):
+    use_host(workspace, "dcu-1")
+    workspace.scenario(**ONE_DCU)
     command = [sys.executable, "-c", LOCAL_FARM, f"/proc/{Lab.current().host('dcu-1').pid}/root"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, env={"PYTHONPATH": str(ROOT)}, text=True, **pipes) as local:
         assert local.stdout.readline() == "holding\n"
-        with started(desk, "repro", desk.name, "--runner", "far", "--json") as remote:
+        with started(workspace, "repro", workspace.name, "--runner", "far", "--json") as remote:
             read_until(remote, "which other runs are using")
             local.communicate("\n")
             assert finish(remote).json["verdict"] == "clean"
 
 
-def test_a_busy_card_is_skipped_shown_and_waited_for_only_so_long(desk, set_sensor):
-    use_host(desk, "amd-1", busy_wait=1)
+def test_a_busy_card_is_skipped_shown_and_waited_for_only_so_long(workspace, set_sensor):
+    use_host(workspace, "amd-1", busy_wait=1)
     set_sensor("mem_info_vram_used", 150 * 2**30)
-    desk.scenario(hardware={"model": "MI308X"}, network="none")
-    assert [device.render for device in desk.repro().devices] == ["/dev/dri/renderD129"]
-    assert "renderD128 is busy: 150.0 GiB" in desk.cli("runners", "--json").json["runners"][0]["notes"][0]
-    desk.scenario(hardware={"model": "MI308X", "count": 2}, network="none")
-    refused = desk.repro()
+    workspace.scenario(hardware={"model": "MI308X"}, network="none")
+    assert [device.render for device in workspace.repro().devices] == ["/dev/dri/renderD129"]
+    assert "renderD128 is busy: 150.0 GiB" in workspace.cli("runners", "--json").json["runners"][0]["notes"][0]
+    workspace.scenario(hardware={"model": "MI308X", "count": 2}, network="none")
+    refused = workspace.repro()
     assert refused.verdict == "error" and "renderD128 is busy" in refused.reason
 
 
-def test_one_users_gpu_fault_has_the_card_checked_for_the_next(desk, set_sensor):
-    use_host(desk, "amd-1")
-    desk.scenario(f"print({FAULT!r})", hardware={"model": "MI308X"}, network="none")
-    assert desk.repro().verdict == "different"
-    use_host(desk, "amd-1", OTHER_USER)
-    desk.scenario(hardware={"model": "MI308X"}, network="none")
+def test_one_users_gpu_fault_has_the_card_checked_for_the_next(workspace, set_sensor):
+    use_host(workspace, "amd-1")
+    workspace.scenario(f"print({FAULT!r})", hardware={"model": "MI308X"}, network="none")
+    assert workspace.repro().verdict == "different"
+    use_host(workspace, "amd-1", OTHER_USER)
+    workspace.scenario(hardware={"model": "MI308X"}, network="none")
     set_sensor("gpu_busy_percent", 100)
-    assert [device.render for device in desk.repro().devices] == ["/dev/dri/renderD129"]
-    assert "renderD128 is unhealthy" in desk.farm().runners("far")[0].status().notes[0]
+    assert [device.render for device in workspace.repro().devices] == ["/dev/dri/renderD129"]
+    assert "renderD128 is unhealthy" in workspace.farm().runners("far")[0].status().notes[0]
     set_sensor("gpu_busy_percent", 0)
-    assert [device.render for device in desk.repro().devices] == ["/dev/dri/renderD128"]
+    assert [device.render for device in workspace.repro().devices] == ["/dev/dri/renderD128"]
 
 
-def test_groups_libraries_and_assets_are_the_hosts(desk):
-    Lab.current().host("dcu-1").path(f"/home/{desk.salt}").write_text("weights")
-    use_host(desk, "dcu-1", assets={"model": f"/home/{desk.salt}", "lost": "/home/absent"})
+def test_groups_libraries_and_assets_are_the_hosts(workspace):
+    Lab.current().host("dcu-1").path(f"/home/{workspace.salt}").write_text("weights")
+    use_host(workspace, "dcu-1", assets={"model": f"/home/{workspace.salt}", "lost": "/home/absent"})
     script = "import os\nprint(4242 in os.getgroups(), os.listdir('/opt/hyhal'), open('/model').read())"
-    desk.scenario(script, assets={"/model": "pool:model"}, **ONE_DCU)
-    assert log_of(desk.repro()) == "True ['STAND-IN'] weights\n"
-    desk.scenario(assets={"/model": "pool:lost"}, **ONE_DCU)
-    refused = desk.repro()
+    workspace.scenario(script, assets={"/model": "pool:model"}, **ONE_DCU)
+    assert log_of(workspace.repro()) == "True ['STAND-IN'] weights\n"
+    workspace.scenario(assets={"/model": "pool:lost"}, **ONE_DCU)
+    refused = workspace.repro()
     assert refused.verdict == "blocked" and "has nothing at /home/absent" in refused.reason
 
 
-def test_discovery_finds_what_it_would_find_on_the_host_itself(desk):
-    root = Lab.current().host("amd-1").path(f"/home/{desk.salt}")
+def test_discovery_finds_what_it_would_find_on_the_host_itself(workspace):
+    root = Lab.current().host("amd-1").path(f"/home/{workspace.salt}")
     make_host(root, StandInCard("MI308X", partitions=4, hive=7), "MI210", "Z100L")
     (root / "dev/dri/renderD132").unlink()
-    use_host(desk, "amd-1", stand_in_root=f"/home/{desk.salt}")
-    (found,), expected = desk.farm().runners("far")[0].machines(), discover(root)
+    use_host(workspace, "amd-1", stand_in_root=f"/home/{workspace.salt}")
+    (found,), expected = workspace.farm().runners("far")[0].machines(), discover(root)
     assert (len(found.devices), found.cards, found.drivers) == (5, expected.cards, expected.drivers)
-    assert f"/home/{desk.salt}/dev/dri/renderD132 cannot be used" in found.notes[0]
+    assert f"/home/{workspace.salt}/dev/dri/renderD132 cannot be used" in found.notes[0]
 
 
-def test_an_nvidia_card_comes_with_the_hosts_driver_library(desk):
-    make_host(Lab.current().host("amd-1").path(f"/home/{desk.salt}"), "H100")
-    use_host(desk, "amd-1", stand_in_root=f"/home/{desk.salt}")
-    desk.scenario(launch="echo /dev/nvidia*; cat /usr/lib/libcuda.so.1", hardware={"model": "H100"}, network="none")
-    nodes, library = log_of(desk.repro()).splitlines()
+def test_an_nvidia_card_comes_with_the_hosts_driver_library(workspace):
+    make_host(Lab.current().host("amd-1").path(f"/home/{workspace.salt}"), "H100")
+    use_host(workspace, "amd-1", stand_in_root=f"/home/{workspace.salt}")
+    workspace.scenario(
+        launch="echo /dev/nvidia*; cat /usr/lib/libcuda.so.1", hardware={"model": "H100"}, network="none"
+    )
+    nodes, library = log_of(workspace.repro()).splitlines()
     assert set(nodes.split()) == {"/dev/nvidia0", "/dev/nvidiactl", "/dev/nvidia-uvm"} and "Stands for" in library

@@ -8,24 +8,24 @@ from pathlib import Path
 import pytest
 
 from reprofarm import repro
-from tests.desk import finish, wait_until
 from tests.lab.hosts import Lab, run
 from tests.lab.ssh_pool import OTHER_USER, PORT, USER, USER_WITHOUT_DOCKER, USER_WITHOUT_FORWARDING, USER_WITHOUT_PYTHON
 from tests.pool.ssh_lab import ONE_DCU, ONLY_IN_THE_LAB, PATIENCE, holding_a_run, use_host
 from tests.pool.watching import holdings, lingerers, lingering
+from tests.temp_workspace import finish, wait_until
 
 pytestmark = ONLY_IN_THE_LAB
 
 
-def refusal(desk):
-    (status,) = (runner.status() for runner in desk.farm().runners("far"))
+def refusal(workspace):
+    (status,) = (runner.status() for runner in workspace.farm().runners("far"))
     assert status.state == "unreachable"
     return status.notes[0]
 
 
-def configure(desk, monkeypatch, edit):
+def configure(workspace, monkeypatch, edit):
     settings = Path(os.environ["REPROFARM_SSH_CONFIG"]).read_text()
-    monkeypatch.setenv("REPROFARM_SSH_CONFIG", str(desk.write("ssh_config", edit(settings))))
+    monkeypatch.setenv("REPROFARM_SSH_CONFIG", str(workspace.write("ssh_config", edit(settings))))
 
 
 @pytest.mark.parametrize(
@@ -38,98 +38,100 @@ def configure(desk, monkeypatch, edit):
         (USER, f"dcu-1:{PORT + 1}", "no SSH server listens"),
     ],
 )
-def test_a_refusal_names_its_cause(desk, user, host, cause):
-    use_host(desk, host, user)
-    assert cause in refusal(desk)
+def test_a_refusal_names_its_cause(workspace, user, host, cause):
+    use_host(workspace, host, user)
+    assert cause in refusal(workspace)
 
 
-def test_a_wrong_key_is_an_error_that_names_the_mend(desk, monkeypatch, tmp_path):
+def test_a_wrong_key_is_an_error_that_names_the_mend(workspace, monkeypatch, tmp_path):
     run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / "wrong")
-    configure(desk, monkeypatch, lambda text: text.replace(f"{Lab.current().folder}/ssh/user_key", f"{tmp_path}/wrong"))
-    use_host(desk, "dcu-1")
-    said = desk.cli("repro", desk.scenario(), "--runner", "far", "--json")
-    assert (said.code, said.json["verdict"]) == (3, "error")
-    assert "ssh-copy-id" in said.json["reason"]
+    configure(
+        workspace, monkeypatch, lambda text: text.replace(f"{Lab.current().folder}/ssh/user_key", f"{tmp_path}/wrong")
+    )
+    use_host(workspace, "dcu-1")
+    output = workspace.cli("repro", workspace.scenario(), "--runner", "far", "--json")
+    assert (output.code, output.json["verdict"]) == (3, "error")
+    assert "ssh-copy-id" in output.json["reason"]
 
 
-def test_an_unknown_host_key_is_not_accepted(desk, monkeypatch):
-    configure(desk, monkeypatch, lambda text: f"UserKnownHostsFile {os.devnull}\n{text}")
-    use_host(desk, "dcu-1")
-    assert "the host key of farm1@dcu-1 is not known" in refusal(desk)
+def test_an_unknown_host_key_is_not_accepted(workspace, monkeypatch):
+    configure(workspace, monkeypatch, lambda text: f"UserKnownHostsFile {os.devnull}\n{text}")
+    use_host(workspace, "dcu-1")
+    assert "the host key of farm1@dcu-1 is not known" in refusal(workspace)
 
 
-def test_settings_meant_for_a_login_do_not_get_in_the_way(desk, monkeypatch):
+def test_settings_meant_for_a_login_do_not_get_in_the_way(workspace, monkeypatch):
     login = "RequestTTY force\nRemoteCommand tmux\nControlMaster auto\nControlPersist 10m\nLogLevel QUIET\n"
     noise = "PermitLocalCommand yes\nLocalCommand printf welcome\n"
-    configure(desk, monkeypatch, lambda text: login + noise + text)
-    use_host(desk, "dcu-1")
-    (status,) = (runner.status() for runner in desk.farm().runners("far"))
+    configure(workspace, monkeypatch, lambda text: login + noise + text)
+    use_host(workspace, "dcu-1")
+    (status,) = (runner.status() for runner in workspace.farm().runners("far"))
     assert (status.state, [device.model for device in status.devices]) == ("ready", ["K100_AI"]), status.notes
 
 
-def test_a_run_goes_to_another_runner_when_a_host_is_down(desk):
-    use_host(desk, f"dcu-1:{PORT + 1}", stand_in_root=None)
-    desk.scenario()
-    summary = desk.repro()
+def test_a_run_goes_to_another_runner_when_a_host_is_down(workspace):
+    use_host(workspace, f"dcu-1:{PORT + 1}", stand_in_root=None)
+    workspace.scenario()
+    summary = workspace.repro()
     assert (summary.verdict, summary.runner) == ("clean", "local"), summary.reason
 
 
-def test_a_broken_connection_is_an_error_and_the_next_run_connects_again(desk):
+def test_a_broken_connection_is_an_error_and_the_next_run_connects_again(workspace):
     host = Lab.current().host("dcu-1")
-    use_host(desk, "dcu-1", OTHER_USER)
-    lingering(desk, **ONE_DCU)
+    use_host(workspace, "dcu-1", OTHER_USER)
+    lingering(workspace, **ONE_DCU)
     with ThreadPoolExecutor() as threads:
-        running = threads.submit(desk.repro, runner="far")
-        wait_until(lambda: running.done() or holdings(desk), PATIENCE)
+        running = threads.submit(workspace.repro, runner="far")
+        wait_until(lambda: running.done() or holdings(workspace), PATIENCE)
         sessions = host.run("sh", "-c", f"grep -l '^sshd: {OTHER_USER}@' /proc/[0-9]*/cmdline; true").stdout.split()
         host.run("sh", "-c", 'kill -9 "$@"', "kill", *(file.split("/")[2] for file in sessions))
     assert running.result().verdict == "error" and "SSH connection to farm2@dcu-1 dropped" in running.result().reason
-    wait_until(lambda: not lingerers(desk), PATIENCE)
-    desk.scenario(**ONE_DCU)
-    assert desk.repro(runner="far").verdict == "clean"
+    wait_until(lambda: not lingerers(workspace), PATIENCE)
+    workspace.scenario(**ONE_DCU)
+    assert workspace.repro(runner="far").verdict == "clean"
 
 
-def test_a_pulled_cable_is_an_error_and_the_host_ends_the_container_and_the_lease_by_itself(desk, monkeypatch):
+def test_a_pulled_cable_is_an_error_and_the_host_ends_the_container_and_the_lease_by_itself(workspace, monkeypatch):
     host = Lab.current().host("dcu-1")
-    use_host(desk, "dcu-1", OTHER_USER)
-    lingering(desk, **ONE_DCU)
-    with holding_a_run(desk) as farm:
+    use_host(workspace, "dcu-1", OTHER_USER)
+    lingering(workspace, **ONE_DCU)
+    with holding_a_run(workspace) as farm:
         host.unplug()
         try:
-            said = finish(farm)
+            output = finish(farm)
             wait_until(lambda: not host.run("docker", "ps", "-aq").stdout, PATIENCE)
         finally:
             host.plug_in()
-    assert (said.code, said.json["verdict"]) == (3, "error")
-    assert "dropped" in said.json["reason"] and not lingerers(desk)
-    desk.scenario(**ONE_DCU)
-    assert desk.cli("repro", desk.name, "--runner", "far", "--json").json["verdict"] == "clean"
+    assert (output.code, output.json["verdict"]) == (3, "error")
+    assert "dropped" in output.json["reason"] and not lingerers(workspace)
+    workspace.scenario(**ONE_DCU)
+    assert workspace.cli("repro", workspace.name, "--runner", "far", "--json").json["verdict"] == "clean"
 
 
-def test_a_killed_farm_leaves_no_ssh_and_no_file_at_either_end(desk, monkeypatch):
-    there, here = Lab.current().host("amd-1").path("/tmp"), Lab.current().folder / desk.salt
+def test_a_killed_farm_leaves_no_ssh_and_no_file_at_either_end(workspace, monkeypatch):
+    there, here = Lab.current().host("amd-1").path("/tmp"), Lab.current().folder / workspace.salt
     here.mkdir()
     monkeypatch.setenv("TMPDIR", str(here))
-    use_host(desk, "amd-1")
-    lingering(desk)
+    use_host(workspace, "amd-1")
+    lingering(workspace)
     before = set(there.glob("reprofarm-ssh-*"))
-    with holding_a_run(desk) as farm:
+    with holding_a_run(workspace) as farm:
         assert list(here.glob("*/control")) and set(there.glob("reprofarm-ssh-*")) - before
         farm.send_signal(signal.SIGKILL)
         finish(farm)
     wait_until(lambda: not list(here.iterdir()) and set(there.glob("reprofarm-ssh-*")) <= before, PATIENCE)
 
 
-def test_one_connection_carries_more_runs_than_sshd_allows_sessions(desk):
+def test_one_connection_carries_more_runs_than_sshd_allows_sessions(workspace):
     log = Lab.current().host("amd-1").log("sshd")
-    use_host(desk, "amd-1")
-    name, farm = lingering(desk), desk.farm()
+    use_host(workspace, "amd-1")
+    name, farm = lingering(workspace), workspace.farm()
     farm.runners("far")[0].status()
     logins = log.read_text().count("Accepted publickey")
     with ThreadPoolExecutor(12) as threads:
         runs = [threads.submit(repro, farm, name, runner="far") for _ in range(12)]
         try:
-            wait_until(lambda: any(each.done() for each in runs) or len(holdings(desk)) == 12, PATIENCE)
-            assert (len(holdings(desk)), log.read_text().count("Accepted publickey")) == (12, logins)
+            wait_until(lambda: any(each.done() for each in runs) or len(holdings(workspace)) == 12, PATIENCE)
+            assert (len(holdings(workspace)), log.read_text().count("Accepted publickey")) == (12, logins)
         finally:
             farm.cancelled.set()

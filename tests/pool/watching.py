@@ -13,21 +13,21 @@ LINGER = """
 """
 
 
-def lingering(desk, **keys):
+def lingering(workspace, **keys):
     """Writes a scenario whose process has the desk's name among its arguments."""
-    return desk.scenario(LINGER, launch=f"exec python main.py lingering-{desk.salt}", **keys)
+    return workspace.scenario(LINGER, launch=f"exec python main.py lingering-{workspace.salt}", **keys)
 
 
-def lingerers(desk):
+def lingerers(workspace):
     """The ids of its processes."""
     found = []
     for file in Path("/proc").glob("[0-9]*/cmdline"):
         with suppress(OSError):
-            if f"lingering-{desk.salt}".encode() in file.read_bytes().split(b"\0"):
+            if f"lingering-{workspace.salt}".encode() in file.read_bytes().split(b"\0"):
                 found.append(int(file.parent.name))
     return found
 
 
-def holdings(desk):
+def holdings(workspace):
     """The render nodes of each such run under way."""
-    return [line.split()[1:] for line in desk.logs_under_way().splitlines() if line.startswith("holding")]
+    return [line.split()[1:] for line in workspace.logs_under_way().splitlines() if line.startswith("holding")]

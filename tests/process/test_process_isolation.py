@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.desk import ROOT, finish, log_of, wait_until
 from tests.pool.watching import lingerers
+from tests.temp_workspace import ROOT, finish, log_of, wait_until
 
 LOOK_AROUND = """
     import glob, json, os, sys
@@ -52,83 +52,85 @@ MACHINES = {
 }
 
 
-def on(machine, desk, *words):
+def on(machine, workspace, *words):
     if subprocess.run(["env", *MACHINES[machine], "true"], capture_output=True).returncode:
         pytest.skip("needs util-linux's unshare, and user namespaces")
     command = [*MACHINES[machine], sys.executable, ROOT / "tasks.py", *words]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, cwd=desk.root)
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, cwd=workspace.root)
 
 
-def repro_on(machine, desk):
-    return finish(on(machine, desk, "repro", desk.name, "--json")).json
+def repro_on(machine, workspace):
+    return finish(on(machine, workspace, "repro", workspace.name, "--json")).json
 
 
 @pytest.fixture
-def looking(desk, monkeypatch):
-    private = desk.write("home/.netrc", "a password")
+def looking(workspace, monkeypatch):
+    private = workspace.write("home/.netrc", "a password")
     monkeypatch.setenv("HOME", str(private.parent))
-    desk.scenario(LOOK_AROUND, env={"PRIVATE": str(private)})
+    workspace.scenario(LOOK_AROUND, env={"PRIVATE": str(private)})
 
 
 @pytest.mark.parametrize("machine", ["this-user", "ordinary-user", "root-without-user-namespaces"])
-def test_a_run_writes_only_its_scratch_and_sees_nothing_private(desk, here, looking, machine):
-    answer = repro_on(machine, desk)
+def test_a_run_writes_only_its_scratch_and_sees_nothing_private(workspace, here, looking, machine):
+    answer = repro_on(machine, workspace)
     assert answer["verdict"] == "clean", answer
     assert json.loads(Path(answer["log"]).read_text()) == ISOLATED
 
 
-def test_a_pod_that_covers_part_of_proc_runs_only_with_partial_isolation(desk, here, looking):
-    refused = repro_on("pod", desk)
+def test_a_pod_that_covers_part_of_proc_runs_only_with_partial_isolation(workspace, here, looking):
+    refused = repro_on("pod", workspace)
     assert (refused["verdict"], "isolation: partial" in refused["reason"]) == ("blocked", True), refused
     here(isolation="partial")
-    answer = repro_on("pod", desk)
+    answer = repro_on("pod", workspace)
     assert json.loads(Path(answer["log"]).read_text()) == {**ISOLATED, "sees_the_farm": True}
     assert any("isolation: partial" in warning for warning in answer["warnings"])
 
 
-def test_a_machine_without_namespaces_runs_only_when_the_pool_says_so(desk, here):
-    desk.scenario("import os\nprint(os.getcwd(), 'REPROFARM_CACHE' in os.environ)")
-    refused = repro_on("no-namespaces", desk)
+def test_a_machine_without_namespaces_runs_only_when_the_pool_says_so(workspace, here):
+    workspace.scenario("import os\nprint(os.getcwd(), 'REPROFARM_CACHE' in os.environ)")
+    refused = repro_on("no-namespaces", workspace)
     assert (refused["verdict"], "isolation: none" in refused["reason"]) == ("blocked", True), refused
     here(isolation="none", python=sys.executable)
-    answer = repro_on("no-namespaces", desk)
+    answer = repro_on("no-namespaces", workspace)
     assert any("NOT isolated" in warning for warning in answer["warnings"]), answer
     folder, has_host_variable = Path(answer["log"]).read_text().split()
     assert (os.path.exists(folder), has_host_variable) == (False, "False")
 
 
 @pytest.mark.parametrize("isolation", ["full", "none"])
-def test_a_killed_farm_leaves_no_daemon_and_no_scratch(desk, here, tmp_path, monkeypatch, isolation):
+def test_a_killed_farm_leaves_no_daemon_and_no_scratch(workspace, here, tmp_path, monkeypatch, isolation):
     here(isolation=isolation, python=sys.executable)
     (temporary := tmp_path / "temporary").mkdir()
     monkeypatch.setenv("TMPDIR", str(temporary))
-    daemon = f"(setsid python -c 'import time; time.sleep(600)' lingering-{desk.salt} &)"
-    desk.scenario(launch=f"mkdir -p shut/in && chmod 0 shut; {daemon}; sleep 600")
-    farm = desk.start("repro", desk.name)
+    daemon = f"(setsid python -c 'import time; time.sleep(600)' lingering-{workspace.salt} &)"
+    workspace.scenario(launch=f"mkdir -p shut/in && chmod 0 shut; {daemon}; sleep 600")
+    farm = workspace.start("repro", workspace.name)
     try:
-        wait_until(lambda: farm.poll() is not None or lingerers(desk), 300)
+        wait_until(lambda: farm.poll() is not None or lingerers(workspace), 300)
     finally:
         farm.kill()
     assert finish(farm).code == -signal.SIGKILL
-    wait_until(lambda: not lingerers(desk) and not list(temporary.iterdir()), 300)
+    wait_until(lambda: not lingerers(workspace) and not list(temporary.iterdir()), 300)
 
 
-def test_assets_are_read_only_and_caches_last_even_below_the_systems_folders(desk, here):
-    here(assets={"weights": str(desk.write("weights/w", "7").parent)})
+def test_assets_are_read_only_and_caches_last_even_below_the_systems_folders(workspace, here):
+    here(assets={"weights": str(workspace.write("weights/w", "7").parent)})
     launch = "cat /usr/share/weights/w; touch /usr/share/weights/x || echo ' read-only'; ls ~/jit; touch ~/jit/kernel"
-    desk.scenario(launch=f"exec 2>/dev/null; {launch}", assets={"/usr/share/weights": "pool:weights"}, caches=["~/jit"])
-    first, second = desk.repro(), desk.repro()
+    workspace.scenario(
+        launch=f"exec 2>/dev/null; {launch}", assets={"/usr/share/weights": "pool:weights"}, caches=["~/jit"]
+    )
+    first, second = workspace.repro(), workspace.repro()
     assert (log_of(first), first.caches) == ("7 read-only\n", "cold")
     assert (log_of(second), second.caches) == ("7 read-only\nkernel\n", "warm")
     assert not os.path.exists("/usr/share/weights")
 
 
-def test_the_isolated_network_has_an_address_for_the_host_name(desk, here):
+def test_the_isolated_network_has_an_address_for_the_host_name(workspace, here):
     script = (
         "import os, socket\nsocket.create_server((socket.gethostname(), 8000))\nprint(os.listdir('/sys/class/net'))"
     )
-    desk.scenario(script, network="isolated")
-    assert "'eth0'" in log_of(desk.repro())
+    workspace.scenario(script, network="isolated")
+    assert "'eth0'" in log_of(workspace.repro())
 
 
 @pytest.mark.parametrize(
@@ -142,12 +144,12 @@ def test_the_isolated_network_has_an_address_for_the_host_name(desk, here):
         ({"network": "open"}, "does not grant network"),
     ],
 )
-def test_what_needs_a_container_is_blocked(desk, here, keys, cause):
-    desk.scenario(**keys)
-    summary = desk.repro()
+def test_what_needs_a_container_is_blocked(workspace, here, keys, cause):
+    workspace.scenario(**keys)
+    summary = workspace.repro()
     assert (summary.verdict, cause in summary.reason) == ("blocked", True), summary.reason
 
 
-def test_any_alternative_meets_an_apt_need(desk, here):
-    desk.scenario(apt=["no-such-package | bash"])
-    assert desk.repro().verdict == "clean"
+def test_any_alternative_meets_an_apt_need(workspace, here):
+    workspace.scenario(apt=["no-such-package | bash"])
+    assert workspace.repro().verdict == "clean"

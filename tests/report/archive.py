@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
+from reprofarm.dashboard.writing import write_site
 from reprofarm.progress import Progress
 from reprofarm.scenario.changes import apply_change
 from reprofarm.scenario.workspace import Workspace
@@ -12,18 +13,17 @@ from reprofarm.store.matrices import Cell, Closing, Matrices
 from reprofarm.store.result import Result
 from reprofarm.store.results import Results, new_id
 from reprofarm.studies.summary import summarize
-from reprofarm.studies.tally import Tally
+from reprofarm.studies.tally import RunCounts
 from reprofarm.verdict.evidence import Evidence
 from reprofarm.verdict.outcome import Failure
-from reprofarm.views.site.writing import write_site
 
 FAILURE = Failure("exception", "ValueError", "the bug", "v1:0123456789abcdef")
 
 
 class Archive:
-    def __init__(self, desk):
-        self.desk, self.workspace = desk, Workspace(desk.root)
-        self.results, self.out = Results(self.workspace.results), desk.root.parent / "the site"
+    def __init__(self, workspace):
+        self.workspace, self.workspace = workspace, Workspace(workspace.root)
+        self.results, self.out = Results(self.workspace.results), workspace.root.parent / "the site"
         self._now = datetime(2025, 1, 1, tzinfo=UTC)
 
     def tick(self):
@@ -66,7 +66,7 @@ class Archive:
             previous=previous,
             changed=previous not in (None, result.verdict),
             ended=self.tick(),
-            summary=summarize(Tally(result), self.results),
+            summary=summarize(RunCounts(result), self.results),
         )
 
     def matrix(self, *cells):

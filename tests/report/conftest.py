@@ -7,8 +7,8 @@ from tests.report.archive import Archive
 
 
 @pytest.fixture
-def archive(desk):
-    return Archive(desk)
+def archive(workspace):
+    return Archive(workspace)
 
 
 @pytest.fixture(scope="module")

@@ -27,18 +27,18 @@ def dead_links(archive):
 
 
 def test_an_empty_workspace_gets_an_index_that_says_what_to_do(archive):
-    said = archive.desk.cli("report", "--out", "a/b", "--json")
-    assert (said.code, said.json["path"]) == (0, str(archive.desk.root / "a/b")), said
-    assert "reprofarm capture" in (archive.desk.root / "a/b/index.html").read_text()
-    name = archive.desk.scenario()
+    output = archive.workspace.cli("report", "--out", "a/b", "--json")
+    assert (output.code, output.json["path"]) == (0, str(archive.workspace.root / "a/b")), output
+    assert "reprofarm capture" in (archive.workspace.root / "a/b/index.html").read_text()
+    name = archive.workspace.scenario()
     archive.report()
     assert "Never run" in archive.text() and f"reprofarm repro {name}" in archive.text()
 
 
 @pytest.mark.docker
 def test_a_real_run_is_shown_without_a_matrix(archive):
-    archive.desk.scenario("print('starting')\nraise ValueError('the bug')")
-    summary = archive.desk.repro()
+    archive.workspace.scenario("print('starting')\nraise ValueError('the bug')")
+    summary = archive.workspace.repro()
     archive.report()
     assert f'href="run/{summary.id}.html" data-outcome="latest"' in archive.text()
     assert 'class="at" data-centre>ValueError: the bug<' in archive.text(f"run/{summary.id}.html")
@@ -46,34 +46,34 @@ def test_a_real_run_is_shown_without_a_matrix(archive):
 
 def test_rates_count_only_like_runs_that_had_a_verdict(archive):
     fixes = {"upgrade": {"pins": ["lib==2"]}, "untried": {"env": {"A": "1"}}}
-    name = archive.desk.scenario(launch="python earlier.py")
+    name = archive.workspace.scenario(launch="python earlier.py")
     archive.run(name)
-    archive.desk.scenario(fixes=fixes, timeout=60)
+    archive.workspace.scenario(fixes=fixes, timeout=60)
     for verdict in ("reproduced", "clean", "clean", "different", "error", "blocked"):
         archive.run(name, verdict)
     archive.run(name, stand_in="Another card.")
     archive.run(name, "clean", fix="upgrade")
     archive.report()
-    said = words(archive.text(f"scenario/{name}.html"))
-    assert "reported setup CPU 1 of 4 runs flaky 2 clean, 1 different, 1 blocked, 1 error 25% (5% to 70%)" in said
-    assert "reported setup stand-in CPU 1 of 1 run" in said and "upgrade lib==2 CPU 0 of 1 run" in said
-    assert "untried A=1 Not run" in said and "History 9 runs" in said
+    output = words(archive.text(f"scenario/{name}.html"))
+    assert "reported setup CPU 1 of 4 runs flaky 2 clean, 1 different, 1 blocked, 1 error 25% (5% to 70%)" in output
+    assert "reported setup stand-in CPU 1 of 1 run" in output and "upgrade lib==2 CPU 0 of 1 run" in output
+    assert "untried A=1 Not run" in output and "History 9 runs" in output
 
 
 def test_only_the_last_matrix_gives_news_and_deleted_fixes_leave_the_grid(archive):
-    name = archive.desk.scenario(fixes={"old": {"env": {"A": "1"}}})
+    name = archive.workspace.scenario(fixes={"old": {"env": {"A": "1"}}})
     changed = archive.cell(archive.run(name), "unexpected", stack="next", previous="clean")
     archive.matrix(changed, archive.cell(archive.run(name, "clean", fix="old"), fix="old"))
-    archive.desk.scenario()
+    archive.workspace.scenario()
     archive.matrix(archive.cell(archive.run(name), previous="reproduced"))
     archive.report()
-    said = words(archive.text())
-    assert "1 cell is not as expected" in said and "No verdict changed." in said
-    assert "from 2025-01-01" in said and "fix old" not in said
+    output = words(archive.text())
+    assert "1 cell is not as expected" in output and "No verdict changed." in output
+    assert "from 2025-01-01" in output and "fix old" not in output
 
 
 def test_a_second_report_reads_and_writes_only_what_changed(archive, monkeypatch):
-    first, second = (archive.desk.scenario(name=name) for name in ("first", "second"))
+    first, second = (archive.workspace.scenario(name=name) for name in ("first", "second"))
     old, _ = archive.run(first), archive.run(second)
     archive.report()
     with monkeypatch.context() as patch:
@@ -90,7 +90,7 @@ def test_a_second_report_reads_and_writes_only_what_changed(archive, monkeypatch
 
 
 def test_evidence_always_has_a_page_and_no_link_is_dead(archive):
-    name = archive.desk.scenario()
+    name = archive.workspace.scenario()
     in_cell, _, gone = (archive.run(name) for _ in range(3))
     archive.matrix(archive.cell(in_cell), archive.cell(gone, stack="next"))
     archive.bisection(name, ("1", "2"), {"1": "clean", "2": "different"})
@@ -103,7 +103,7 @@ def test_evidence_always_has_a_page_and_no_link_is_dead(archive):
 
 
 def test_the_users_files_are_never_replaced_or_removed(archive):
-    run = archive.run(archive.desk.scenario())
+    run = archive.run(archive.workspace.scenario())
     archive.out.mkdir()
     (archive.out / "index.html").write_text("mine")
     with pytest.raises(BadInput, match=r"index\.html: was not written by `report`"):
@@ -122,26 +122,26 @@ def test_the_users_files_are_never_replaced_or_removed(archive):
 
 @pytest.mark.parametrize(("out", "problem"), [("file/site", "is not a folder"), ("scenarios/site", "within scenarios")])
 def test_an_unfit_folder_is_refused(archive, out, problem):
-    archive.desk.write("file", "mine")
-    archive.out = archive.desk.root / out
+    archive.workspace.write("file", "mine")
+    archive.out = archive.workspace.root / out
     with pytest.raises(BadInput, match=problem):
         archive.report()
 
 
 def test_what_cannot_be_read_is_named_and_stops_nothing(archive):
-    desk, name = archive.desk, archive.desk.scenario()
+    workspace, name = archive.workspace, archive.workspace.scenario()
     sound, *damaged = (archive.run(name, log=b"\xff\x00ValueError\r\n") for _ in range(5))
     archive.report()
     for run, content in zip(damaged, (b"{", b'{"format": 99}', b'{"id": "\xff"}', None), strict=True):
         file = archive.results.root / run.id / "result.json"
         file.write_bytes(content) if content else file.unlink()
-    desk.write("scenarios/坏 的#/scenario.yaml", "title: [")
-    desk.write("pool.yaml", "runers: {}")
-    desk.write(f"results/bisections/{name}/20250101.json", "[]")
-    desk.write(
+    workspace.write("scenarios/坏 的#/scenario.yaml", "title: [")
+    workspace.write("pool.yaml", "runers: {}")
+    workspace.write(f"results/bisections/{name}/20250101.json", "[]")
+    workspace.write(
         "results/matrices/20250101.jsonl", '{"line": "opening", "format": 99, "started": "2025-01-01T00:00:00Z"}'
     )
-    desk.write("results/2023 notes/mine.txt", "not a run")
+    workspace.write("results/2023 notes/mine.txt", "not a run")
     written = archive.report()
     assert (written.runs, len(written.problems)) == (1, 8), written.problems
     named = ["pool.yaml", "20250101.json", "20250101.jsonl", "坏 的#", *(run.id for run in damaged)]
@@ -150,22 +150,31 @@ def test_what_cannot_be_read_is_named_and_stops_nothing(archive):
 
 
 def test_no_secret_or_host_path_is_published(archive, monkeypatch):
-    desk, token = archive.desk, "hf_" + "Ab1" * 11
+    workspace, token = archive.workspace, "hf_" + "Ab1" * 11
     monkeypatch.setenv("SITE_API_KEY", "of-the-host")
     own = {"engine": "process", "python": "/srv/team/venv/bin/python"}
-    desk.pool(runners={"far": {"host": "ssh://lab@dcu-1", "assets": {"lora": "/srv/team/lora"}}, "here": own})
-    name = desk.scenario(env={"HF_TOKEN": "of-the-run"})
-    paths = f"{desk.root}/pool.yaml /srv/team/lora/a.bin /srv/team/venv/a.py /models/config.json"
+    workspace.pool(runners={"far": {"host": "ssh://lab@dcu-1", "assets": {"lora": "/srv/team/lora"}}, "here": own})
+    name = workspace.scenario(env={"HF_TOKEN": "of-the-run"})
+    paths = f"{workspace.root}/pool.yaml /srv/team/lora/a.bin /srv/team/venv/a.py /models/config.json"
     text = f"{token} of-the-run of-the-host {paths}"
     evidence = Evidence("probed", exchanges=(Exchange(0, 1, reply=Reply(text + " no" * 200, text)),))
     run = archive.run(name, log=text, failure=Failure("exception", "E", text, ""), evidence=evidence)
     blocked = archive.run(name, "blocked", reason="ssh://lab@dcu-1 has no /mnt/private/weights, nor /dev/kfd")
     archive.matrix(archive.cell(run), archive.cell(blocked, "skipped", hardware="MI308X"))
     archive.run(name, change=Change(env={"MIRROR": f"https://me:in-a-url{'-' * 40}@example.org"}))
-    desk.write("scenarios/bad/scenario.yaml", "title: [")
-    desk.scenario(source="https://me:in-a-url@example.org/1")  # the variable is now known only from the stored run
+    workspace.write("scenarios/bad/scenario.yaml", "title: [")
+    workspace.scenario(source="https://me:in-a-url@example.org/1")  # the variable is now known only from the stored run
     archive.report()
     everything = "".join(map(archive.text, archive.files()))
-    private = ["Ab1Ab1", "of-the-", "in-a-url", str(desk.root.parent), desk.root.name, "/srv/team", "/mnt/", "lab@"]
+    private = [
+        "Ab1Ab1",
+        "of-the-",
+        "in-a-url",
+        str(workspace.root.parent),
+        workspace.root.name,
+        "/srv/team",
+        "/mnt/",
+        "lab@",
+    ]
     assert [each for each in private if each in everything] == []
     assert all(each in everything for each in ("/models/config.json", "/dev/kfd", "scenarios/bad/scenario.yaml"))

@@ -3,7 +3,7 @@
 import pytest
 
 from reprofarm.environment.builder import Environment
-from reprofarm.environment.lock import Lock
+from reprofarm.environment.locks.lock import Lock
 from reprofarm.store.result import Drift
 from reprofarm.verdict.evidence import Evidence, Exchange
 from reprofarm.verdict.outcome import Failure
@@ -28,10 +28,10 @@ def rows(page):
 
 @pytest.fixture
 def farm(archive):
-    desk, run, cell = archive.desk, archive.run, archive.cell
-    desk.scenario(name="alpha", title="Alpha", tags=["vllm"], fixes={"upgrade": {"pins": ["lib==2"]}})
-    desk.scenario(name="beta", title="Beta 显存不足", tags=["sglang"], reductions=REDUCTION)
-    desk.scenario(name="gamma", title="Gamma")
+    workspace, run, cell = archive.workspace, archive.run, archive.cell
+    workspace.scenario(name="alpha", title="Alpha", tags=["vllm"], fixes={"upgrade": {"pins": ["lib==2"]}})
+    workspace.scenario(name="beta", title="Beta 显存不足", tags=["sglang"], reductions=REDUCTION)
+    workspace.scenario(name="gamma", title="Gamma")
     archive.matrix(
         cell(run("alpha")),
         cell(run("alpha", "clean", fix="upgrade"), fix="upgrade"),
@@ -109,7 +109,7 @@ def test_every_page_fits_a_phone_and_follows_the_theme(page, farm):
 
 
 def test_a_run_opens_at_its_failure_with_the_loop_marked_and_the_drift(page, archive):
-    name = archive.desk.scenario()
+    name = archive.workspace.scenario()
     log = "".join("ValueError: the bug\n" if number == 3000 else f"10%\rline {number}\n" for number in range(1, 6001))
     environment = Environment("sha256:0", "debian", "python", "3.11", {"lib": "2.0"}, Lock(inputs="", basis=""))
     fields = {"evidence": answered(SOUND, SOUND + LOOP), "drift": Drift({"lib": ("1.0", "2.0")}, {"gone": "3"})}
@@ -127,7 +127,7 @@ def test_a_run_opens_at_its_failure_with_the_loop_marked_and_the_drift(page, arc
 
 
 def test_text_that_looks_like_markup_stays_text(page, archive):
-    name = archive.desk.scenario(title=MARKUP, source="javascript:alert(1)", assumed=[MARKUP], stand_in=MARKUP)
+    name = archive.workspace.scenario(title=MARKUP, source="javascript:alert(1)", assumed=[MARKUP], stand_in=MARKUP)
     failure, evidence = Failure("exception", MARKUP, MARKUP, "v1:0"), answered(MARKUP + LOOP)
     run = archive.run(name, log=f"\x1b[31m{MARKUP}\x1b[0m\n", failure=failure, reason=MARKUP, evidence=evidence)
     archive.matrix(archive.cell(run, "unexpected", hardware=MARKUP, stack=MARKUP, previous="clean"))

@@ -8,11 +8,11 @@ import pytest
 from msgspec.structs import replace
 
 from reprofarm import BadInput, matrix, verify
+from reprofarm.dashboard.contents import read_contents
+from reprofarm.dashboard.history import series_of
+from reprofarm.dashboard.verifications import ALWAYS_READ
 from reprofarm.store.results import MAX_COPIED_BYTES
 from reprofarm.store.verifications import StoredFix, StoredVerification, Verifications, read_verification
-from reprofarm.views.site.contents import read_contents
-from reprofarm.views.site.history import series_of
-from reprofarm.views.site.verifications import ALWAYS_READ
 
 BUG_UNLESS_MENDED = "import os\nif not os.environ.get('MENDED'): int('x')"
 FIXES = {"mend": {"env": {"MENDED": "1"}}, "useless": {"env": {"OTHER": "1"}}}
@@ -22,7 +22,7 @@ SAMPLE = Path(__file__).parent / "samples" / "format-1-verification.json"
 def store_verdict(archive, name, verdict, ended=None, **fields):
     fix = StoredFix(**{"name": name, "change": "", "is_named": True, "verdict": verdict, "reason": ""} | fields)
     ended = ended or archive.tick()
-    stored = StoredVerification(scenario=archive.desk.name, setup="reported", ended=ended, fixes=(fix,))
+    stored = StoredVerification(scenario=archive.workspace.name, setup="reported", ended=ended, fixes=(fix,))
     return Verifications(archive.results.root).add(stored)
 
 
@@ -37,11 +37,11 @@ def counted_runs(archive):
 
 @pytest.mark.docker
 @pytest.mark.slow
-def test_a_real_verification_is_shown_with_its_runs_until_an_edit_outdates_it(desk, archive, page):
-    desk.scenario(BUG_UNLESS_MENDED, fixes=FIXES)
-    answer = verify(desk.farm(), desk.name)
+def test_a_real_verification_is_shown_with_its_runs_until_an_edit_outdates_it(workspace, archive, page):
+    workspace.scenario(BUG_UNLESS_MENDED, fixes=FIXES)
+    answer = verify(workspace.farm(), workspace.name)
     archive.report()
-    for path in ("index.html", f"scenario/{desk.name}.html"):
+    for path in ("index.html", f"scenario/{workspace.name}.html"):
         page.goto((archive.out / path).as_uri())
         for fix in answer.fixes:
             text = page.text_content(f"#verified [data-verdict={fix.verdict}]")
@@ -51,12 +51,12 @@ def test_a_real_verification_is_shown_with_its_runs_until_an_edit_outdates_it(de
     page.locator("#verified [data-verdict=fixed] dd a").last.click()
     assert page.url.endswith(f"{answer.fixes[0].after.results[-1]}.html")
 
-    desk.scenario(BUG_UNLESS_MENDED, title="Another title", fixes=FIXES | {"useless": {"env": {"OTHER": "2"}}})
+    workspace.scenario(BUG_UNLESS_MENDED, title="Another title", fixes=FIXES | {"useless": {"env": {"OTHER": "2"}}})
     assert {each.fix.name: each.changes for each in dossier_of(archive).verified} == {
         "mend": [],
         "useless": ["the fix"],
     }
-    desk.scenario("print('healthy')", fixes=FIXES)
+    workspace.scenario("print('healthy')", fixes=FIXES)
     archive.report()
     page.goto((archive.out / "index.html").as_uri())
     assert "the scenario's files" in page.text_content("#verified [data-verdict=fixed][data-outdated]")
@@ -64,11 +64,11 @@ def test_a_real_verification_is_shown_with_its_runs_until_an_edit_outdates_it(de
 
 
 @pytest.mark.docker
-def test_a_cell_says_which_of_its_inputs_has_changed(desk, archive):
-    weights = desk.write("model/weights", "1")
-    desk.pool(runners={"local": {"assets": {"model": str(weights)}}})
-    desk.scenario("int('x')", assets={"/weights": "pool:model"})
-    (cell,) = matrix(desk.farm()).cells
+def test_a_cell_says_which_of_its_inputs_has_changed(workspace, archive):
+    weights = workspace.write("model/weights", "1")
+    workspace.pool(runners={"local": {"assets": {"model": str(weights)}}})
+    workspace.scenario("int('x')", assets={"/weights": "pool:model"})
+    (cell,) = matrix(workspace.farm()).cells
     assert (dossier_of(archive).outdated_cells, counted_runs(archive)) == ({}, 1)
 
     weights.write_text("22")
@@ -77,16 +77,16 @@ def test_a_cell_says_which_of_its_inputs_has_changed(desk, archive):
     assert "<title>1 cell is outdated" in archive.text()
     assert "Changed since this run: the asset model." in archive.text(f"run/{cell.summary.id}.html")
 
-    desk.scenario("int('y')", assets={"/weights": "pool:model"}, env={"A": "1"})
-    desk.write("images/python-3.11/image.yaml", "reference: example/python:3.11")
-    with (desk.folder / "reported.lock").open("a") as lock:
+    workspace.scenario("int('y')", assets={"/weights": "pool:model"}, env={"A": "1"})
+    workspace.write("images/python-3.11/image.yaml", "reference: example/python:3.11")
+    with (workspace.folder / "reported.lock").open("a") as lock:
         lock.write("moved_as_of: later\n")
     changes = ["the setup", "the scenario's files", "the lock", "the image python-3.11", "the asset model"]
     assert dossier_of(archive).outdated_cells == {cell.key: changes}
 
 
-def test_the_latest_verdict_of_each_fix_that_is_still_named_is_shown_whole(desk, archive):
-    desk.scenario(fixes=FIXES)
+def test_the_latest_verdict_of_each_fix_that_is_still_named_is_shown_whole(workspace, archive):
+    workspace.scenario(fixes=FIXES)
     store_verdict(archive, "useless", "not-fixed")
     store_verdict(archive, "deleted", "fixed")
     for _ in range(ALWAYS_READ):
@@ -102,16 +102,16 @@ def test_the_latest_verdict_of_each_fix_that_is_still_named_is_shown_whole(desk,
     assert reason in archive.text() and "&lt;b&gt;A note" in archive.text()
 
 
-def test_a_run_without_recorded_inputs_counts_while_its_copy_matches(desk, archive):
-    desk.scenario("int('x')")
-    old = archive.run(desk.name)
-    shutil.copytree(desk.folder, archive.results.root / old.id / "scenario")
+def test_a_run_without_recorded_inputs_counts_while_its_copy_matches(workspace, archive):
+    workspace.scenario("int('x')")
+    old = archive.run(workspace.name)
+    shutil.copytree(workspace.folder, archive.results.root / old.id / "scenario")
     assert counted_runs(archive) == 1
-    large = desk.write(f"scenarios/{desk.name}/large.bin", "x" * (MAX_COPIED_BYTES + 1))
+    large = workspace.write(f"scenarios/{workspace.name}/large.bin", "x" * (MAX_COPIED_BYTES + 1))
     assert counted_runs(archive) == 0
     large.unlink()
     assert counted_runs(archive) == 1
-    desk.scenario("print('healthy')")
+    workspace.scenario("print('healthy')")
     assert counted_runs(archive) == 0
 
 

@@ -6,7 +6,7 @@ from reprofarm.runners import bundle
 
 
 @pytest.mark.docker
-def test_bytecode_of_another_python_is_passed_over(desk, monkeypatch):
+def test_bytecode_of_another_python_is_passed_over(workspace, monkeypatch):
     monkeypatch.setattr(bundle, "agent_bytecode", lambda _: {"cpython-38-final": {"reprofarm.agent.main": "00"}})
-    desk.scenario("raise ValueError")
-    assert desk.repro().verdict == "reproduced"
+    workspace.scenario("raise ValueError")
+    assert workspace.repro().verdict == "reproduced"

@@ -8,7 +8,7 @@ from reprofarm.scenario.schema import Bug
 from reprofarm.studies.bisect.study import Question, bisect
 from reprofarm.studies.effect import UNSEEN_WORK
 from reprofarm.studies.sweep.study import sweep
-from reprofarm.verdict.progress import Progress, line_never_reached
+from reprofarm.verdict.progress import LogProgress, line_never_reached
 from reprofarm.verdict.sequential import clean_runs_for, highest_rate
 
 docker = pytest.mark.docker
@@ -20,8 +20,8 @@ CRASH = 'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\
 
 
 @pytest.fixture
-def package(desk, index):
-    name = f"kernels{desk.salt}"
+def package(workspace, index):
+    name = f"kernels{workspace.salt}"
     for version, code in (("1.0", BUGGY), ("2.0", BUGGY), ("3.0", MENDED)):
         index.add(name, version, code)
     return name
@@ -29,15 +29,15 @@ def package(desk, index):
 
 @docker
 @slow
-def test_a_pin_that_is_shadowed_or_installs_nothing_is_unproven(desk, package):
+def test_a_pin_that_is_shadowed_or_installs_nothing_is_unproven(workspace, package):
     script = f"import sys\nsys.path.insert(0, 'vendored')\nimport {package}\n{package}.run()"
     fixes = {
         "shadowed": {"pins": [f"{package}==3.0"]},
         "same": {"pins": [f"{package}<2"]},
         "elsewhere": {"pins": [f"{package}==3.0; sys_platform == 'win32'"]},
     }
-    desk.scenario(script, pins=[f"{package}==1.0"], files={f"vendored/{package}.py": BUGGY}, fixes=fixes)
-    shadowed, same, elsewhere = answers = verify(desk.farm(), desk.name).fixes
+    workspace.scenario(script, pins=[f"{package}==1.0"], files={f"vendored/{package}.py": BUGGY}, fixes=fixes)
+    shadowed, same, elsewhere = answers = verify(workspace.farm(), workspace.name).fixes
     assert [answer.verdict for answer in answers] == ["unproven"] * 3
     assert f"from vendored/{package}.py in the scenario's folder" in shadowed.reason
     assert "did not take effect" in same.reason
@@ -46,20 +46,20 @@ def test_a_pin_that_is_shadowed_or_installs_nothing_is_unproven(desk, package):
 
 @docker
 @slow
-def test_a_pin_of_what_is_installed_already_is_no_failed_fix(desk, package):
+def test_a_pin_of_what_is_installed_already_is_no_failed_fix(workspace, package):
     fixes = {"same": {"pins": [f"{package}<2"]}}
-    desk.scenario(f"import {package}\n{package}.run()", pins=[f"{package}==1.0"], fixes=fixes)
-    assert f"the setup has {package} 1.0 already" in verify(desk.farm(), desk.name).reason
-    answer = matrix(desk.farm())
+    workspace.scenario(f"import {package}\n{package}.run()", pins=[f"{package}==1.0"], fixes=fixes)
+    assert f"the setup has {package} 1.0 already" in verify(workspace.farm(), workspace.name).reason
+    answer = matrix(workspace.farm())
     assert (answer.verdict, [cell.verdict for cell in answer.cells]) == ("unproven", ["reproduced", "unproven"])
 
 
 @docker
 @slow
-def test_a_release_that_a_build_step_replaces_gives_no_boundary(desk, package):
+def test_a_release_that_a_build_step_replaces_gives_no_boundary(workspace, package):
     step = f"python -m pip install --break-system-packages '{package}!=1.0'"
-    desk.scenario(f"import {package}\n{package}.run()", pins=[f"{package}==2.0"], build=[step])
-    answer = bisect(desk.farm(), desk.name, Question(package=package, good="1.0"))
+    workspace.scenario(f"import {package}\n{package}.run()", pins=[f"{package}==2.0"], build=[step])
+    answer = bisect(workspace.farm(), workspace.name, Question(package=package, good="1.0"))
     assert answer.verdict == "unproven"
     assert f"a build step installed {package} 3.0" in answer.reason
 
@@ -80,24 +80,24 @@ def test_a_release_that_a_build_step_replaces_gives_no_boundary(desk, package):
         ({"launch": "MODE=${MODE:-x} python main.py"}, None),
     ],
 )
-def test_a_variable_that_the_scenario_overrides_is_named(desk, keys, cause):
-    desk.scenario(BY_MODE, **keys)
-    assert desk.result(desk.repro(env=["MODE=1"])).no_effect == ((cause,) if cause else ())
+def test_a_variable_that_the_scenario_overrides_is_named(workspace, keys, cause):
+    workspace.scenario(BY_MODE, **keys)
+    assert workspace.result(workspace.repro(env=["MODE=1"])).no_effect == ((cause,) if cause else ())
 
 
 @docker
 @slow
-def test_a_sweep_and_a_matrix_credit_no_change_that_had_no_effect(desk):
+def test_a_sweep_and_a_matrix_credit_no_change_that_had_no_effect(workspace):
     fixes = {
         "skip": {"env": {"SKIP": 1}},
         "overridden": {"env": {"MODE": 1}},
         "true": {"launch": "MODE=1 python main.py"},
     }
-    desk.scenario(BY_MODE, launch="sh run.sh", files={"run.sh": "MODE=x python main.py"}, fixes=fixes)
-    desk.write("switches.yaml", "switches: {mode: {env: {MODE: 1}}}")
-    swept = sweep(desk.farm(), desk.name, select=["mode"])
+    workspace.scenario(BY_MODE, launch="sh run.sh", files={"run.sh": "MODE=x python main.py"}, fixes=fixes)
+    workspace.write("switches.yaml", "switches: {mode: {env: {MODE: 1}}}")
+    swept = sweep(workspace.farm(), workspace.name, select=["mode"])
     assert (swept.verdict, "sets MODE to 'x'" in swept.reason) == ("unproven", True)
-    answer = matrix(desk.farm())
+    answer = matrix(workspace.farm())
     _, skip, overridden, true = answer.cells
     assert (answer.verdict, skip.verdict, overridden.verdict, true.verdict) == ("unproven",) * 3 + ("clean",)
     assert "did not get to the line “generating”" in skip.reason
@@ -106,22 +106,22 @@ def test_a_sweep_and_a_matrix_credit_no_change_that_had_no_effect(desk):
 
 @docker
 @slow
-def test_verify_needs_the_work_done_and_says_what_its_runs_leave_open(desk):
-    desk.scenario(BY_MODE, env={"MODE": "x"}, fixes={"skip": {"env": {"SKIP": 1}}, "true": {"env": {"MODE": 1}}})
-    skip, true = desk.cli("verify", desk.name, "--max-rate", "30%", "--json").json["fixes"]
+def test_verify_needs_the_work_done_and_says_what_its_runs_leave_open(workspace):
+    workspace.scenario(BY_MODE, env={"MODE": "x"}, fixes={"skip": {"env": {"SKIP": 1}}, "true": {"env": {"MODE": 1}}})
+    skip, true = workspace.cli("verify", workspace.name, "--max-rate", "30%", "--json").json["fixes"]
     assert (skip["verdict"], skip["confidence"], "never got as far" in skip["reason"]) == ("unproven", 0, True)
     assert (true["verdict"], true["before"]["runs"], true["after"]["runs"]) == ("fixed", 5, 9)
     assert (true["max_rate"], true["notes"], "under 28.4%" in true["reason"]) == (0.2831, [UNSEEN_WORK], True)
-    short = verify(desk.farm(), desk.name, fix="true", max_rate=0.05, budget=20)
+    short = verify(workspace.farm(), workspace.name, fix="true", max_rate=0.05, budget=20)
     assert (short.verdict, "a --budget of 64" in short.reason) == ("unproven", True)
 
 
 @docker
 @slow
-def test_a_tighter_bound_finds_a_bug_that_was_only_made_rarer(desk):
+def test_a_tighter_bound_finds_a_bug_that_was_only_made_rarer(workspace):
     launch = 'n=$(ls /count | wc -l); touch /count/$n; [ "$RARER" ] && [ $n != 7 ] || python main.py; python -V'
-    desk.scenario("int('x')", launch=launch, caches=["/count"])
-    answer = verify(desk.farm(), desk.name, change=change_from_flags(env=["RARER=1"]), max_rate=0.05)
+    workspace.scenario("int('x')", launch=launch, caches=["/count"])
+    answer = verify(workspace.farm(), workspace.name, change=change_from_flags(env=["RARER=1"]), max_rate=0.05)
     assert (answer.verdict, answer.fixes[0].after.runs) == ("not-fixed", 8)
 
 
@@ -132,11 +132,11 @@ def test_the_bound_is_the_rate_at_which_so_many_clean_runs_are_unlikely():
 
 
 @pytest.mark.parametrize("rate", ["0", "5", "often", "0.001%"])
-def test_a_rate_that_cannot_be_shown_is_bad_input(desk, rate):
-    said = desk.cli("verify", desk.scenario(), "--env", "A=1", "--max-rate", rate)
-    assert (said.code, "--max-rate" in said.err) == (2, True)
+def test_a_rate_that_cannot_be_shown_is_bad_input(workspace, rate):
+    output = workspace.cli("verify", workspace.scenario(), "--env", "A=1", "--max-rate", rate)
+    assert (output.code, "--max-rate" in output.err) == (2, True)
     with pytest.raises(BadInput):
-        verify(desk.farm(), desk.name, max_rate=0)
+        verify(workspace.farm(), workspace.name, max_rate=0)
 
 
 @pytest.mark.parametrize(
@@ -152,9 +152,9 @@ def test_a_rate_that_cannot_be_shown_is_bad_input(desk, rate):
     ],
 )
 def test_how_far_a_run_got_is_read_from_its_lines(failed, clean, line):
-    assert line_never_reached([Progress(failed, Bug(exception="ValueError"))], Progress(clean)) == line
+    assert line_never_reached([LogProgress(failed, Bug(exception="ValueError"))], LogProgress(clean)) == line
 
 
 def test_a_line_that_only_some_failed_runs_have_is_not_required():
-    failed = [Progress(f"loading\n{word}\n{CRASH}", Bug(exit=1)) for word in ("heads", "tails")]
-    assert line_never_reached(failed, Progress("loading\n")) is None
+    failed = [LogProgress(f"loading\n{word}\n{CRASH}", Bug(exit=1)) for word in ("heads", "tails")]
+    assert line_never_reached(failed, LogProgress("loading\n")) is None

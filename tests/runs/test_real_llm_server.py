@@ -26,10 +26,10 @@ def llama_cpp():
 
 
 @pytest.fixture
-def smollm2(desk, llama_cpp):
+def smollm2(workspace, llama_cpp):
     def write(*probes, **keys):
-        desk.pool(runners={"local": {"assets": {"llama": str(llama_cpp)}}})
-        desk.scenario(
+        workspace.pool(runners={"local": {"assets": {"llama": str(llama_cpp)}}})
+        workspace.scenario(
             CONVERT,
             pins=["gguf==0.17.1"],
             assets={"/model": "hf:HuggingFaceTB/SmolLM2-135M-Instruct", str(llama_cpp): "pool:llama"},
@@ -42,27 +42,29 @@ def smollm2(desk, llama_cpp):
     return write
 
 
-def test_a_healthy_model_is_clean_and_one_that_lost_layers_is_degenerate(desk, smollm2):
+def test_a_healthy_model_is_clean_and_one_that_lost_layers_is_degenerate(workspace, smollm2):
     story = {
         "chat": "Say how bread is made.",
         "params": {"stream": True, "seed": 1, "temperature": 0.3, "max_tokens": 64},
     }
     smollm2(FRANCE, {**story, "repeat": 4, "concurrency": 4}, {"http": "/v1/models"}, bug={"reply": "degenerate"})
-    healthy = desk.repro()
+    healthy = workspace.repro()
     assert (healthy.verdict, healthy.probes.passed) == ("clean", 6), (healthy.reason, healthy.failure)
-    result = desk.result(healthy)
+    result = workspace.result(healthy)
     assert "Paris" in result.evidence.exchanges[0].reply.text
-    assert result.revisions["hf:HuggingFaceTB/SmolLM2-135M-Instruct"] in (desk.folder / "reported.lock").read_text()
-    broken = desk.repro(env=["LAYERS=28"])
+    assert (
+        result.revisions["hf:HuggingFaceTB/SmolLM2-135M-Instruct"] in (workspace.folder / "reported.lock").read_text()
+    )
+    broken = workspace.repro(env=["LAYERS=28"])
     assert (broken.verdict, broken.failure.kind) == ("reproduced", "wrong-output")
 
 
-def test_a_reference_tolerates_other_batching_but_not_a_lost_layer(desk, smollm2):
+def test_a_reference_tolerates_other_batching_but_not_a_lost_layer(workspace, smollm2):
     keys = {"reference": {"file": "reference.json"}, "bug": {"reply": "diverged"}}
     smollm2(FRANCE, **keys)
-    assert desk.cli("record", desk.name).code == 0
+    assert workspace.cli("record", workspace.name).code == 0
     smollm2({**FRANCE, "repeat": 4, "concurrency": 4}, **keys)
-    batched = desk.repro()
+    batched = workspace.repro()
     assert batched.verdict == "clean", batched.failure
-    assert desk.result(batched).evidence.exchanges[0].reply.top_logprobs
-    assert desk.repro(env=["LAYERS=29"]).verdict == "reproduced"
+    assert workspace.result(batched).evidence.exchanges[0].reply.top_logprobs
+    assert workspace.repro(env=["LAYERS=29"]).verdict == "reproduced"

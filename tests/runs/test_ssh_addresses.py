@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import reprofarm
-from reprofarm.engine.ssh.address import parse_address
 from reprofarm.errors import BadInput
 from reprofarm.hardware import lease_file
+from reprofarm.remote.address import parse_address
 
 
 @pytest.mark.parametrize(
@@ -28,23 +28,23 @@ def test_ssh_is_told_only_what_the_address_says(written, arguments, engine):
 
 
 @pytest.mark.parametrize("written", ["ssh://lab:secret@dcu-1", "ssh://-v", "ssh://dcu-1:99999", "ssh://a;b", "ssh://@"])
-def test_a_bad_address_is_refused_and_not_repeated(desk, written):
-    desk.pool(runners={"far": {"host": written}})
+def test_a_bad_address_is_refused_and_not_repeated(workspace, written):
+    workspace.pool(runners={"far": {"host": written}})
     with pytest.raises(BadInput, match=r"ssh://\[USER@\]HOST") as refusal:
-        desk.farm().runners()
+        workspace.farm().runners()
     assert "far" in str(refusal.value) and "secret" not in str(refusal.value)
 
 
-def test_a_host_that_cannot_be_reached_is_listed_with_the_cause(desk, monkeypatch, tmp_path):
+def test_a_host_that_cannot_be_reached_is_listed_with_the_cause(workspace, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        desk.pool(runners={"far": {"host": f"ssh://127.0.0.1:{closed.getsockname()[1]}"}})
-        status = desk.farm().runners()[0].status()
+        workspace.pool(runners={"far": {"host": f"ssh://127.0.0.1:{closed.getsockname()[1]}"}})
+        status = workspace.farm().runners()[0].status()
     assert status.state == "unreachable" and "install OpenSSH" in status.notes[0]
 
 
-@pytest.mark.parametrize("name", ["engine/ssh/far_end.py", "errors.py", "hardware/host.py", "hardware/lease_file.py"])
+@pytest.mark.parametrize("name", ["remote/far_end.py", "errors.py", "hardware/host.py", "hardware/lease_file.py"])
 def test_what_is_sent_to_a_host_is_python_3_8(name):
     assert ast.parse((Path(reprofarm.__file__).parent / name).read_text(), feature_version=(3, 8)).body
 

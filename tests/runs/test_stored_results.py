@@ -5,18 +5,18 @@ import pytest
 
 from reprofarm import BadInput, read_result
 from reprofarm.verdict.judge import judge
-from tests.desk import finish, wait_until
+from tests.temp_workspace import finish, wait_until
 
 SAMPLE = Path(__file__).parent / "samples" / "format-1"
 LINGERS = "import time\nprint('started')\ntime.sleep(600)"
 
 
 @pytest.mark.docker
-def test_a_result_holds_all_that_is_needed_to_judge_it_again(desk):
+def test_a_result_holds_all_that_is_needed_to_judge_it_again(workspace):
     launch = "mkdir out; echo kept > out/数据.txt; python main.py"
     files = {"pip.txt": "pip==1.0\nabsent==2"}
-    desk.scenario("int('x')", launch=launch, artifacts=["out", "*.none"], snapshot="pip.txt", files=files)
-    summary = desk.repro(env=["A=1"])
+    workspace.scenario("int('x')", launch=launch, artifacts=["out", "*.none"], snapshot="pip.txt", files=files)
+    summary = workspace.repro(env=["A=1"])
     folder = Path(summary.log).parent
     result = read_result(folder)
     assert (folder / "artifacts/out/数据.txt").read_text() == "kept\n"
@@ -32,25 +32,25 @@ def test_a_result_holds_all_that_is_needed_to_judge_it_again(desk):
 
 @pytest.mark.docker
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupt_leaves_no_container_and_no_half_result(desk, engine, sent):
-    process = desk.start("repro", desk.scenario(LINGERS), "--json")
-    wait_until(lambda: "started" in desk.logs_under_way())
+def test_an_interrupt_leaves_no_container_and_no_half_result(workspace, engine, sent):
+    process = workspace.start("repro", workspace.scenario(LINGERS), "--json")
+    wait_until(lambda: "started" in workspace.logs_under_way())
     process.send_signal(sent)
-    said = finish(process)
-    assert (said.code, said.json) == (130, {"error": "interrupted"})
-    assert desk.containers(engine) == []
-    assert list((desk.root / "results").iterdir()) == []
+    output = finish(process)
+    assert (output.code, output.json) == (130, {"error": "interrupted"})
+    assert workspace.containers(engine) == []
+    assert list((workspace.root / "results").iterdir()) == []
 
 
 @pytest.mark.docker
-def test_a_killed_farm_takes_its_container_with_it(desk, engine):
-    process = desk.start("repro", desk.scenario(LINGERS))
-    wait_until(lambda: "started" in desk.logs_under_way())
-    assert desk.containers(engine)
+def test_a_killed_farm_takes_its_container_with_it(workspace, engine):
+    process = workspace.start("repro", workspace.scenario(LINGERS))
+    wait_until(lambda: "started" in workspace.logs_under_way())
+    assert workspace.containers(engine)
     process.kill()
     finish(process)
-    wait_until(lambda: not desk.containers(engine))
-    assert desk.farm().results.ids() == []
+    wait_until(lambda: not workspace.containers(engine))
+    assert workspace.farm().results.ids() == []
 
 
 def test_a_format_1_result_opens_and_is_judged_as_it_was():

@@ -10,11 +10,11 @@ FIXES = {"good": {"env": {"N": "1"}}, "useless": {}, "worse": {"env": {"N": None
 
 
 @docker
-def test_each_fix_gets_its_own_verdict_from_interleaved_runs(desk):
-    desk.scenario(PARSES, env={"N": "x"}, fixes=FIXES)
-    said = desk.cli("verify", desk.name, "--json")
-    assert (said.code, said.json["verdict"]) == (1, "not-fixed")
-    good, useless, worse, absent = fixes = said.json["fixes"]
+def test_each_fix_gets_its_own_verdict_from_interleaved_runs(workspace):
+    workspace.scenario(PARSES, env={"N": "x"}, fixes=FIXES)
+    output = workspace.cli("verify", workspace.name, "--json")
+    assert (output.code, output.json["verdict"]) == (1, "not-fixed")
+    good, useless, worse, absent = fixes = output.json["fixes"]
     assert [fix["verdict"] for fix in fixes] == ["fixed", "not-fixed", "different", "unproven"]
     assert (good["before"]["seen"], good["after"]["runs"], good["after"]["seen"]) == (5, 5, 0)
     assert good["confidence"] > 0.95
@@ -25,54 +25,54 @@ def test_each_fix_gets_its_own_verdict_from_interleaved_runs(desk):
     assert worse["after"]["failure"]["type"] == "KeyError"
     assert absent["after"]["verdict"] == "blocked"
 
-    shown = desk.cli("diff", good["before"]["id"], good["after"]["log"]).out
+    shown = workspace.cli("diff", good["before"]["id"], good["after"]["log"]).out
     assert "reproduced -> clean" in shown
     assert "N x -> 1" in shown
 
 
 @docker
-def test_no_bug_before_is_unproven(desk):
-    desk.scenario(PARSES, env={"N": "2"})
-    said = desk.cli("verify", desk.name, "--env", "N=1", "--budget", 10)
-    assert said.code == 3
-    assert said.out.startswith("unproven")
-    assert "nothing to show fixed" in said.out
+def test_no_bug_before_is_unproven(workspace):
+    workspace.scenario(PARSES, env={"N": "2"})
+    output = workspace.cli("verify", workspace.name, "--env", "N=1", "--budget", 10)
+    assert output.code == 3
+    assert output.out.startswith("unproven")
+    assert "nothing to show fixed" in output.out
 
 
 @docker
-def test_a_fix_that_needs_another_driver_runs_there_and_says_so(desk, tmp_path):
+def test_a_fix_that_needs_another_driver_runs_there_and_says_so(workspace, tmp_path):
     drivers = {"old": "6.2.18", "new": "6.3.16"}
     roots = {name: make_host(tmp_path / name, "K100_AI", driver=driver) for name, driver in drivers.items()}
-    desk.pool(runners={name: {"stand_in_root": str(root)} for name, root in roots.items()})
+    workspace.pool(runners={name: {"stand_in_root": str(root)} for name, root in roots.items()})
     fixes = {"driver": {"hardware": {"model": "K100_AI", "driver": "6.3.16"}}}
-    desk.scenario("int('x')", hardware={"model": "K100_AI", "driver": "6.2.18"}, network="none", fixes=fixes)
-    (fix,) = verify(desk.farm(), desk.name).fixes
+    workspace.scenario("int('x')", hardware={"model": "K100_AI", "driver": "6.2.18"}, network="none", fixes=fixes)
+    (fix,) = verify(workspace.farm(), workspace.name).fixes
     assert (fix.before.runner, fix.after.runner) == ("old", "new")
     assert "another machine or driver" in fix.notes[0]
 
 
 @docker
-def test_repeats_give_a_rate_in_which_the_farms_faults_do_not_count(desk, engine):
+def test_repeats_give_a_rate_in_which_the_farms_faults_do_not_count(workspace, engine):
     count = "n=$(ls /count | wc -l); touch /count/$n"
     launch = f"{count}; case $n in 0) exit 7;; 1) kill -9 $PPID;; esac"
-    desk.scenario(launch=launch, caches=["/count"], bug={"exit": 7})
-    summary = desk.repro(repeat=3)
+    workspace.scenario(launch=launch, caches=["/count"], bug={"exit": 7})
+    summary = workspace.repro(repeat=3)
     assert (summary.verdict, summary.runs, summary.seen, summary.errors) == ("reproduced", 3, 1, 1)
     assert summary.rate.low < 1 / 3 < summary.rate.high
-    for volume in engine.api.volumes({"label": f"reprofarm.scenario={desk.name}"})["Volumes"]:
+    for volume in engine.api.volumes({"label": f"reprofarm.scenario={workspace.name}"})["Volumes"]:
         engine.api.remove_volume(volume["Name"])
 
 
-def test_without_the_hardware_nothing_is_proven(desk):
-    desk.pool(runners={"local": {"stand_in_root": str(desk.root)}})
-    desk.scenario(hardware={"model": "MI308X"})
-    answer = verify(desk.farm(), desk.name, change=change_from_flags(env=["A=1"]))
+def test_without_the_hardware_nothing_is_proven(workspace):
+    workspace.pool(runners={"local": {"stand_in_root": str(workspace.root)}})
+    workspace.scenario(hardware={"model": "MI308X"})
+    answer = verify(workspace.farm(), workspace.name, change=change_from_flags(env=["A=1"]))
     assert (answer.verdict, answer.fixes[0].before.verdict) == ("unproven", "blocked")
 
 
 @pytest.mark.parametrize(
     ("choices", "problem"), [({}, "no fixes"), ({"fix": "x"}, "no fix"), ({"budget": 0}, "budget")]
 )
-def test_nothing_to_verify_is_bad_input(desk, choices, problem):
+def test_nothing_to_verify_is_bad_input(workspace, choices, problem):
     with pytest.raises(BadInput, match=problem):
-        verify(desk.farm(), desk.scenario(), **choices)
+        verify(workspace.farm(), workspace.scenario(), **choices)

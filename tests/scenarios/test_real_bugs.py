@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from reprofarm.environment.lock import read_lock
+from reprofarm.environment.locks.lock import read_lock
 from reprofarm.scenario.workspace import Workspace
 from reprofarm.studies.farm import Farm
 from reprofarm.studies.verify import verify

@@ -8,16 +8,16 @@ import pytest
 
 from reprofarm.errors import BadInput
 from reprofarm.progress import Progress
-from reprofarm.runners.docker import DockerRunner
+from reprofarm.runners.docker.runner import DockerRunner
 from reprofarm.scenario.pool import Pool, RunnerConfig
 from reprofarm.scenario.schema import Bug, Expect, Hardware, Metric, Setup
 from reprofarm.store.bisections import Bisections
 from reprofarm.studies.bisect.study import Question, bisect
-from reprofarm.studies.laboratory import Options
-from reprofarm.studies.side_by_side import room_for
-from tests.desk import finish, wait_until
+from reprofarm.studies.parallel import room_for
+from reprofarm.studies.search.session import Options
 from tests.package_index import save_wheel
 from tests.stand_in import make_host
+from tests.temp_workspace import finish, wait_until
 
 BUG = "raise ValueError('the bug')"
 # A build backend that needs no index.
@@ -43,8 +43,8 @@ backend-path = ["."]
 """
 
 
-def ask(desk, options=None, **question):
-    return bisect(desk.farm(), desk.name, Question(**question), options)
+def ask(workspace, options=None, **question):
+    return bisect(workspace.farm(), workspace.name, Question(**question), options)
 
 
 def git(folder, *words):
@@ -53,109 +53,109 @@ def git(folder, *words):
 
 
 @pytest.mark.docker
-def test_skips_give_a_range_and_only_the_same_inputs_resume(desk, index):
+def test_skips_give_a_range_and_only_the_same_inputs_resume(workspace, index):
     index.add("lib", "1.0")
     index.add("lib", "1.1", requires=["absent"])
     index.add("lib", "1.2", "raise KeyError('another bug')")
     index.add("lib", "1.3", BUG, yanked=True)
     index.add("lib", "2.0", BUG)
-    desk.scenario("import lib", pins=["lib==2.0"])
-    said = desk.cli("bisect", desk.name, "--package", "lib", "--json")
-    found = said.json
-    assert (said.code, found["verdict"], found["direction"]) == (1, "range", "broke"), said
+    workspace.scenario("import lib", pins=["lib==2.0"])
+    output = workspace.cli("bisect", workspace.name, "--package", "lib", "--json")
+    found = output.json
+    assert (output.code, found["verdict"], found["direction"]) == (1, "range", "broke"), output
     assert (found["boundary"], found["skipped"]) == (["1.0", "2.0"], ["1.1", "1.2"])
-    assert (found["scenario"], found["setup"], found["stand_in"]) == (desk.name, "reported", None)
+    assert (found["scenario"], found["setup"], found["stand_in"]) == (workspace.name, "reported", None)
     assert (found["left_out"], found["moved"]) == ({"1.3": "yanked"}, {"lib": ["1.0", "2.0"]})
 
-    (kept,) = Bisections(desk.root / "results").of(desk.name)
+    (kept,) = Bisections(workspace.root / "results").of(workspace.name)
     assert (kept.searched, kept.subject, kept.verdict, kept.boundary) == ("releases", "lib", "range", ("1.0", "2.0"))
     assert (kept.points, kept.skipped) == (("1.0", "1.1", "1.2", "2.0"), ("1.1", "1.2"))
     assert [list(step.results) for step in kept.steps] == [step["results"] for step in found["steps"]]
 
-    stored = desk.farm().results.ids()
-    assert ask(desk, package="lib").boundary == ("1.0", "2.0")
-    assert desk.farm().results.ids() == stored
+    stored = workspace.farm().results.ids()
+    assert ask(workspace, package="lib").boundary == ("1.0", "2.0")
+    assert workspace.farm().results.ids() == stored
 
-    desk.scenario(BUG, pins=["lib==2.0"])
-    again = ask(desk, package="lib", good="1.0")
+    workspace.scenario(BUG, pins=["lib==2.0"])
+    again = ask(workspace, package="lib", good="1.0")
     assert again.verdict == "unproven" and "both ends" in again.reason
 
 
 @pytest.mark.docker
 @pytest.mark.slow
-def test_a_failing_index_is_no_skip(desk, index):
+def test_a_failing_index_is_no_skip(workspace, index):
     index.add("lib", "1.0")
     index.add("lib", "1.1")
     index.add("lib", "2.0", BUG)
     index.projects["lib"][1]["url"] = f"{index.prefix}/files/gone/{index.projects['lib'][1]['filename']}x"
-    desk.scenario("import lib", pins=["lib==2.0"])
-    found = ask(desk, package="lib")
+    workspace.scenario("import lib", pins=["lib==2.0"])
+    found = ask(workspace, package="lib")
     assert (found.verdict, found.boundary, found.skipped) == ("unproven", None, ())
     assert found.reason.startswith("The farm failed at 1.1")
 
 
 @pytest.mark.docker
 @pytest.mark.slow
-def test_images_are_searched_though_the_scenarios_own_is_absent(desk):
-    names = [desk.image(f"v{n}", f"FROM python-3.11\nENV BUILD={n} SALT={desk.salt}\n") for n in (1, 2)]
-    desk.scenario(f"import os\nif os.environ['BUILD'] == '1': {BUG}", image="example.org/absent:1")
-    said = desk.cli("bisect", desk.name, "--images", desk.write("images.txt", "\n".join(names)))
-    assert said.code == 0 and "fixed       images v1 -> v2" in said.out, said
+def test_images_are_searched_though_the_scenarios_own_is_absent(workspace):
+    names = [workspace.image(f"v{n}", f"FROM python-3.11\nENV BUILD={n} SALT={workspace.salt}\n") for n in (1, 2)]
+    workspace.scenario(f"import os\nif os.environ['BUILD'] == '1': {BUG}", image="example.org/absent:1")
+    output = workspace.cli("bisect", workspace.name, "--images", workspace.write("images.txt", "\n".join(names)))
+    assert output.code == 0 and "fixed       images v1 -> v2" in output.out, output
 
 
 @pytest.mark.docker
 @pytest.mark.slow
-def test_dates_name_the_package_that_moved(desk, index):
+def test_dates_name_the_package_that_moved(workspace, index):
     index.add("app", "1.0", "import lib", requires=["lib"], day="2024-03-01")
     index.add("lib", "1.0", day="2024-03-01")
     index.add("lib", "2.0", BUG, day="2024-03-04")
-    desk.scenario("import app", pins=["app==1.0"], as_of="2024-03-06")
-    found = ask(desk, dates=True)
+    workspace.scenario("import app", pins=["app==1.0"], as_of="2024-03-06")
+    found = ask(workspace, dates=True)
     assert (found.verdict, found.direction, found.boundary) == ("found", "broke", ("2024-03-03", "2024-03-04"))
     assert found.moved == {"lib": ("1.0", "2.0")}
 
 
 @pytest.mark.docker
 @pytest.mark.slow
-def test_commits_that_share_a_version_are_told_apart(desk, index):
-    desk.write("repo/backend.py", BACKEND)
-    repo = desk.write("repo/pyproject.toml", PROJECT).parent
+def test_commits_that_share_a_version_are_told_apart(workspace, index):
+    workspace.write("repo/backend.py", BACKEND)
+    repo = workspace.write("repo/pyproject.toml", PROJECT).parent
     git(repo, "init")
     for subject, code in [("Start", ""), ("Break it", BUG), ("Go on", f"{BUG}  # still")]:
-        desk.write("repo/lib.py", f"{code}\n# {desk.salt}\n")
+        workspace.write("repo/lib.py", f"{code}\n# {workspace.salt}\n")
         git(repo, "add", ".")
         git(repo, "commit", "-m", subject)
     commits = git(repo, "log", "--reverse", "--format=%h", "--abbrev=12").split()
-    desk.scenario("import lib")
-    found = ask(desk, commits=str(repo))
+    workspace.scenario("import lib")
+    found = ask(workspace, commits=str(repo))
     assert (found.verdict, found.direction, found.boundary) == ("found", "broke", tuple(commits[:2])), found.reason
     assert "(Break it)" in found.reason
 
 
 @pytest.mark.docker
 @pytest.mark.slow
-def test_a_flaky_bug_in_vendor_builds_is_found_and_its_passing_images_go(desk, index, engine):
+def test_a_flaky_bug_in_vendor_builds_is_found_and_its_passing_images_go(workspace, index, engine):
     flaky = f"import random\nif random.random() < 0.5: {BUG}"
     for number in range(1, 9):
-        save_wheel(desk.root / "wheels", "lib", f"1.{number}+das", flaky if number == 8 else "")
-    desk.pool(wheels=["wheels"])
-    desk.scenario("import lib", pins=["lib==1.8+das"])
-    found = ask(desk, Options(budget=600), package="lib", good="1.1")
+        save_wheel(workspace.root / "wheels", "lib", f"1.{number}+das", flaky if number == 8 else "")
+    workspace.pool(wheels=["wheels"])
+    workspace.scenario("import lib", pins=["lib==1.8+das"])
+    found = ask(workspace, Options(budget=600), package="lib", good="1.1")
     assert (found.verdict, found.boundary) == ("found", ("1.7+das", "1.8+das"))
-    store = desk.farm().results
+    store = workspace.farm().results
     left = {step.point for step in found.steps if engine.image(store.read(step.results[0]).environment.image)}
     assert len(found.steps) > 3 and {*found.boundary} <= left and len(left) <= 3
 
 
 @pytest.mark.docker
-def test_ctrl_c_among_runs_side_by_side_leaves_no_container(desk, engine):
-    desk.pool(runners={"local": {"engine": "docker", "slots": 2}})
-    desk.scenario("import time\nwhile True: print('waiting'); time.sleep(0.1)", as_of="2024-01-02")
-    process = desk.start("bisect", desk.name, "--dates", "--good", "2024-01-01")
-    wait_until(lambda: len(desk.containers(engine)) == 2)
+def test_ctrl_c_among_runs_side_by_side_leaves_no_container(workspace, engine):
+    workspace.pool(runners={"local": {"engine": "docker", "slots": 2}})
+    workspace.scenario("import time\nwhile True: print('waiting'); time.sleep(0.1)", as_of="2024-01-02")
+    process = workspace.start("bisect", workspace.name, "--dates", "--good", "2024-01-01")
+    wait_until(lambda: len(workspace.containers(engine)) == 2)
     process.send_signal(signal.SIGINT)
     assert finish(process).code == 130
-    assert not desk.containers(engine)
+    assert not workspace.containers(engine)
 
 
 @pytest.mark.parametrize(
@@ -171,18 +171,18 @@ def test_ctrl_c_among_runs_side_by_side_leaves_no_container(desk, engine):
         ({"commits": "no/such/folder"}, "cannot be cloned"),
     ],
 )
-def test_wrong_flags_are_refused_before_anything_is_built(desk, question, mend):
-    desk.scenario()
+def test_wrong_flags_are_refused_before_anything_is_built(workspace, question, mend):
+    workspace.scenario()
     with pytest.raises(BadInput, match=mend):
-        ask(desk, **question)
-    assert not desk.farm().results.ids() and not list(desk.folder.glob("*.lock"))
+        ask(workspace, **question)
+    assert not workspace.farm().results.ids() and not list(workspace.folder.glob("*.lock"))
 
 
-def test_without_the_hardware_there_is_no_answer(desk):
-    desk.scenario(hardware={"model": "MI308X"}, pins=["lib==1.0"])
-    said = desk.cli("bisect", desk.name, "--package", "lib", "--json")
-    assert (said.code, said.json["verdict"], said.json["steps"]) == (3, "unproven", [])
-    assert "MI308X" in said.json["reason"]
+def test_without_the_hardware_there_is_no_answer(workspace):
+    workspace.scenario(hardware={"model": "MI308X"}, pins=["lib==1.0"])
+    output = workspace.cli("bisect", workspace.name, "--package", "lib", "--json")
+    assert (output.code, output.json["verdict"], output.json["steps"]) == (3, "unproven", [])
+    assert "MI308X" in output.json["reason"]
 
 
 @pytest.mark.parametrize(

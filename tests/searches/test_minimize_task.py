@@ -8,34 +8,38 @@ pytestmark = pytest.mark.docker
 
 
 @pytest.mark.slow
-def test_two_packages_that_must_change_together_are_named(desk, index):
+def test_two_packages_that_must_change_together_are_named(workspace, index):
     for version in ("1.0", "2.0"):
         index.add("front", version, requires=[f"core=={version}"])
         index.add("core", version)
         index.add("tool", version)
-    desk.scenario("import front\nif front.VERSION == '2.0': raise ValueError", pins=["front==2.0", "tool==2.0"])
-    good = desk.write("works.txt", "Package Version\n------- -------\nfront   1.0\ncore    1.0\ntool    1.0\n")
-    said = desk.cli("minimize", desk.name, "--good", good, "--json")
-    assert (said.code, said.json["verdict"], said.json["culprits"]) == (0, "found", ["core==2.0", "front==2.0"]), said
-    assert said.json["working"] == {"core": "1.0", "front": "1.0"}
+    workspace.scenario("import front\nif front.VERSION == '2.0': raise ValueError", pins=["front==2.0", "tool==2.0"])
+    good = workspace.write("works.txt", "Package Version\n------- -------\nfront   1.0\ncore    1.0\ntool    1.0\n")
+    output = workspace.cli("minimize", workspace.name, "--good", good, "--json")
+    assert (output.code, output.json["verdict"], output.json["culprits"]) == (
+        0,
+        "found",
+        ["core==2.0", "front==2.0"],
+    ), output
+    assert output.json["working"] == {"core": "1.0", "front": "1.0"}
 
 
 @pytest.mark.slow
-def test_a_package_that_one_side_lacks_can_be_the_cause(desk, index):
+def test_a_package_that_one_side_lacks_can_be_the_cause(workspace, index):
     for name in ("plugin", "codec", "notebook"):
         index.add(name, "1.0")
     script = "from importlib.util import find_spec\nif find_spec('plugin') and not find_spec('codec'): raise ValueError"
-    desk.scenario(script, pins=["plugin==1.0"])
-    with_codec = desk.write("a.txt", "plugin==1.0\nnotebook==1.0\ncodec==1.0\nprivate-tool==3.1\n")
-    found = minimize(desk.farm(), desk.name, with_codec)
+    workspace.scenario(script, pins=["plugin==1.0"])
+    with_codec = workspace.write("a.txt", "plugin==1.0\nnotebook==1.0\ncodec==1.0\nprivate-tool==3.1\n")
+    found = minimize(workspace.farm(), workspace.name, with_codec)
     assert (found.culprits, found.missing, found.left_out) == ((), ("codec==1.0",), ("private-tool==3.1",)), found
-    found = minimize(desk.farm(), desk.name, desk.write("b.txt", "notebook==1.0\n"))
+    found = minimize(workspace.farm(), workspace.name, workspace.write("b.txt", "notebook==1.0\n"))
     assert (found.culprits, found.missing) == (("plugin==1.0",), ()), found
 
 
-def test_a_list_that_does_not_work_here_blames_nothing(desk, index):
+def test_a_list_that_does_not_work_here_blames_nothing(workspace, index):
     index.add("lib", "1.0")
-    desk.scenario("raise ValueError")
-    found = minimize(desk.farm(), desk.name, desk.write("works.txt", "lib==1.0\n"))
+    workspace.scenario("raise ValueError")
+    found = minimize(workspace.farm(), workspace.name, workspace.write("works.txt", "lib==1.0\n"))
     assert (found.verdict, found.culprits) == ("unproven", ())
     assert "with the working list's packages too" in found.reason

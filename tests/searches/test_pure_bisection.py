@@ -6,9 +6,9 @@ from collections import Counter
 
 import pytest
 
-from reprofarm.studies.bisect.counts import STEADY_RUNS, Count, confidence
 from reprofarm.studies.bisect.line import MAX_SKIPS
 from reprofarm.studies.bisect.search import lines_for, search
+from reprofarm.studies.search.counts import STEADY_RUNS, Count, confidence
 
 BOTH = ("broke", "fixed")
 
@@ -42,7 +42,7 @@ class History:
 
 
 def sides(finding):
-    return finding.obstacle or (finding.line.direction, finding.bad, finding.good)
+    return finding.why_unsupported or (finding.line.direction, finding.bad, finding.good)
 
 
 def test_any_boundary_is_found_in_either_direction_around_any_skips():
@@ -137,7 +137,7 @@ def test_a_flaky_bug_rarely_gets_a_wrong_boundary(rate):
         edge = 1 + seed % 19
         history = History("X" * edge + "." * (20 - edge), width=1 + seed % 2, rate=rate, seed=seed)
         finding = history.search(0, 19 if seed % 3 else None)[0]
-        outcomes[finding.obstacle or (finding.bad, finding.good) == (edge - 1, edge)] += 1
+        outcomes[finding.why_unsupported or (finding.bad, finding.good) == (edge - 1, edge)] += 1
     assert outcomes[False] <= 400 * (1 - confidence(is_flaky=False)), outcomes
     assert outcomes[True] >= 360, outcomes
 
@@ -145,4 +145,4 @@ def test_a_flaky_bug_rarely_gets_a_wrong_boundary(rate):
 def test_the_budget_ends_a_search_without_a_boundary():
     history = History("X" * 10 + "." * 10, rate=0.5, seed=1)
     finding = history.search(0, 19, budget=20)[0]
-    assert (finding.obstacle, finding.confidence, history.spent) == ("out-of-runs", None, 20)
+    assert (finding.why_unsupported, finding.confidence, history.spent) == ("out-of-runs", None, 20)

@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from reprofarm.studies.bisect.counts import Count
 from reprofarm.studies.minimize.mixes import Difference, differences_to_try
 from reprofarm.studies.minimize.reduction import reduce
+from reprofarm.studies.search.counts import Count
 
 NAMES = [f"p{number}" for number in range(30)]
 

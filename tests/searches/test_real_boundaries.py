@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.desk import ROOT, SHARED
+from tests.temp_workspace import ROOT, SHARED
 
 pytestmark = [pytest.mark.docker, pytest.mark.heavy]
 
@@ -29,16 +29,16 @@ def known_boundaries():
     ]
 
 
-def ask(desk, task, scenario, *flags):
-    shutil.copytree(ROOT / "scenarios" / scenario, desk.root / "scenarios" / scenario)
-    out, _ = desk.start(task, scenario, *flags, "--json").communicate()
+def ask(workspace, task, scenario, *flags):
+    shutil.copytree(ROOT / "scenarios" / scenario, workspace.root / "scenarios" / scenario)
+    out, _ = workspace.start(task, scenario, *flags, "--json").communicate()
     return json.loads(out)
 
 
 @pytest.mark.parametrize(("scenario", "known"), known_boundaries())
-def test_a_known_boundary_is_found(desk, scenario, known):
+def test_a_known_boundary_is_found(workspace, scenario, known):
     ends = ["--good", known.get("good") or known["fixed"], "--bad", known["bad"]]
-    found = ask(desk, "bisect", scenario, "--package", known["package"], *ends)
+    found = ask(workspace, "bisect", scenario, "--package", known["package"], *ends)
     direction, *sides = (
         ("fixed", "last_bad", "first_fixed") if "fixed" in known else ("broke", "last_good", "first_bad")
     )
@@ -47,13 +47,13 @@ def test_a_known_boundary_is_found(desk, scenario, known):
     assert set(known["skipped"]) <= set(found["skipped"])
 
 
-def test_vllm_gained_the_lora_kernel_in_0_5_1(desk):
-    found = ask(desk, "bisect", "scenario-001", "--setup", "cpu", "--package", "vllm", "--good", "0.5.1")
+def test_vllm_gained_the_lora_kernel_in_0_5_1(workspace):
+    found = ask(workspace, "bisect", "scenario-001", "--setup", "cpu", "--package", "vllm", "--good", "0.5.1")
     assert (found["verdict"], found["direction"], found["boundary"]) == ("found", "fixed", ["0.5.0.post1", "0.5.1"])
     assert found["stand_in"]
 
 
-def test_of_a_working_machines_packages_only_httpx_matters(desk):
+def test_of_a_working_machines_packages_only_httpx_matters(workspace):
     working = "openai==1.50.0\nhttpx==0.27.0\nanyio==4.4.0\npydantic==2.8.2\npydantic_core==2.20.1\ntqdm==4.66.4\n"
-    found = ask(desk, "minimize", "scenario-004", "--good", desk.write("works.txt", working))
+    found = ask(workspace, "minimize", "scenario-004", "--good", workspace.write("works.txt", working))
     assert (found["verdict"], found["culprits"]) == ("found", ["httpx==0.28.1"])

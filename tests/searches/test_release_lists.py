@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from reprofarm.environment.builder import Environment
 from reprofarm.environment.catalogue import BaseImage
-from reprofarm.environment.lock import Lock, Locked
+from reprofarm.environment.locks.lock import Lock, Locked
 from reprofarm.environment.releases import public_releases
 from reprofarm.errors import BadInput, FarmFault
 from reprofarm.scenario.schema import Bug, Expect, Setup

@@ -9,7 +9,7 @@ from reprofarm.scenario.schema import Bug, Expect, Setup
 from reprofarm.studies.sweep.catalogue import Switch, load_switches
 from reprofarm.studies.sweep.stack import Stack, change_for, suits
 from reprofarm.studies.sweep.study import sweep
-from tests.desk import ROOT
+from tests.temp_workspace import ROOT
 
 VLLM = Stack(frozenset({"vllm"}), "amd", 1, "")
 
@@ -19,36 +19,36 @@ def setup_of(launch, **keys):
 
 
 @pytest.mark.docker
-def test_a_mitigation_is_confirmed_and_can_be_pasted_as_a_fix(desk):
+def test_a_mitigation_is_confirmed_and_can_be_pasted_as_a_fix(workspace):
     script = "import os, sys\nassert os.getenv('FAST') != '0'\nif '--safe' not in sys.argv: raise ValueError"
-    desk.scenario(script, launch="python main.py > /dev/stdout")
+    workspace.scenario(script, launch="python main.py > /dev/stdout")
     own = (
         "{safe: {flags: --safe}, slow: {env: {FAST: 0}}, idle: {env: {IDLE: 1}}, other: {env: {A: 1}, stack: [other]}}"
     )
-    desk.write("switches.yaml", f"switches: {own}")
-    said = desk.cli("sweep", desk.name)
-    rows = {words[0]: words[2:4] for words in map(str.split, said.out.partition("What it does\n")[2].split("\n")[:3])}
-    assert rows == {"safe": ["fixed", "5"], "slow": ["different", "1"], "idle": ["not-fixed", "1"]}, said
-    assert said.code == 0 and "other" not in said.out
-    with (desk.folder / "scenario.yaml").open("a") as file:
-        file.write("fixes:" + said.out.partition("of the setup 'reported':")[2])
-    assert desk.repro(fix="safe").verdict == "clean"
+    workspace.write("switches.yaml", f"switches: {own}")
+    output = workspace.cli("sweep", workspace.name)
+    rows = {words[0]: words[2:4] for words in map(str.split, output.out.partition("What it does\n")[2].split("\n")[:3])}
+    assert rows == {"safe": ["fixed", "5"], "slow": ["different", "1"], "idle": ["not-fixed", "1"]}, output
+    assert output.code == 0 and "other" not in output.out
+    with (workspace.folder / "scenario.yaml").open("a") as file:
+        file.write("fixes:" + output.out.partition("of the setup 'reported':")[2])
+    assert workspace.repro(fix="safe").verdict == "clean"
 
 
 @pytest.mark.docker
-def test_no_switch_is_credited_for_a_bug_that_never_shows(desk):
-    desk.scenario("", tags=["xinference"])
-    swept = sweep(desk.farm(), desk.name, budget=10)
+def test_no_switch_is_credited_for_a_bug_that_never_shows(workspace):
+    workspace.scenario("", tags=["xinference"])
+    swept = sweep(workspace.farm(), workspace.name, budget=10)
     assert (swept.verdict, swept.mitigations) == ("unproven", ())
     assert [(trial.switch, trial.verdict) for trial in swept.trials] == [("XINFERENCE_ENABLE_VIRTUAL_ENV=0", "not-run")]
 
 
-def test_without_its_cards_scenario_003_still_lists_what_would_be_tried(desk):
-    shutil.copytree(ROOT / "scenarios/scenario-003", desk.root / "scenarios/scenario-003")
-    desk.pool(runners={"bare": {"engine": "docker", "stand_in_root": str(desk.root)}})
-    said = desk.cli("sweep", "scenario-003", "--setup", "reported", "--json")
-    switches = {trial["switch"] for trial in said.json["trials"]}
-    assert (said.code, said.json["mitigations"], said.json["runs"]) == (3, [], 0)
+def test_without_its_cards_scenario_003_still_lists_what_would_be_tried(workspace):
+    shutil.copytree(ROOT / "scenarios/scenario-003", workspace.root / "scenarios/scenario-003")
+    workspace.pool(runners={"bare": {"engine": "docker", "stand_in_root": str(workspace.root)}})
+    output = workspace.cli("sweep", "scenario-003", "--setup", "reported", "--json")
+    switches = {trial["switch"] for trial in output.json["trials"]}
+    assert (output.code, output.json["mitigations"], output.json["runs"]) == (3, [], 0)
     assert {"VLLM_ROCM_USE_AITER=0", "VLLM_ROCM_USE_AITER_MLA=0", "--vllm_enforce_eager true"} <= switches
     assert not switches & {"--enforce-eager", "SGLANG_USE_AITER=0", "CUDA_LAUNCH_BLOCKING=1"}
 
@@ -109,7 +109,7 @@ def test_a_switch_suits_by_stack_vendor_and_cards_or_by_being_named():
         ("{flags: -x, command: (}", ":2: "),
     ],
 )
-def test_a_wrong_entry_of_the_workspace_is_refused_with_its_line(desk, entry, mend):
-    desk.write("switches.yaml", f"switches:\n  mine: {entry}\n")
+def test_a_wrong_entry_of_the_workspace_is_refused_with_its_line(workspace, entry, mend):
+    workspace.write("switches.yaml", f"switches:\n  mine: {entry}\n")
     with pytest.raises(BadInput, match=mend):
-        load_switches(desk.root)
+        load_switches(workspace.root)

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from reprofarm.environment.assets.cache import ensure_cached
 from reprofarm.environment.assets.listing import parse_address
-from reprofarm.environment.lock import Lock, read_lock, write_lock
-from reprofarm.files import digest, one_at_a_time
+from reprofarm.environment.locks.lock import Lock, read_lock, write_lock
+from reprofarm.files import digest, named_lock
 from reprofarm.progress import Progress
 from reprofarm.value import Value
 
@@ -33,7 +33,7 @@ def fetch_assets(
 
 
 def _pin(lock_file: Path, address: str, commit: str, progress: Progress) -> None:
-    with one_at_a_time(digest(str(lock_file))):
+    with named_lock(digest(str(lock_file))):
         lock = read_lock(lock_file) or Lock()
         if lock.assets.get(address) == commit:
             return

@@ -4,7 +4,7 @@ import socket
 import threading
 from contextlib import suppress
 
-from reprofarm.engine.container import STDOUT, Container
+from reprofarm.containers.container import STDOUT, Container
 from reprofarm.environment.inventory import script
 from reprofarm.environment.relay.routes import USUAL_PORT, Relay
 from reprofarm.environment.scripts.tunnel import PORT, Tunnel, frames_in

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from reprofarm.hardware.devices import Device, Machine
 from reprofarm.hardware.drivers import driver_warnings
-from reprofarm.hardware.selection import shortfall
+from reprofarm.hardware.selection import mismatch
 from reprofarm.progress import Progress
+from reprofarm.runners.agent_client import LOG_NAME, AgentStreamParser
 from reprofarm.runners.bundle import bundle
 from reprofarm.runners.kubernetes.api import Object
 from reprofarm.runners.kubernetes.given import Given
@@ -18,7 +19,6 @@ from reprofarm.runners.kubernetes.offers import Offer
 from reprofarm.runners.kubernetes.submission import Submission
 from reprofarm.runners.kubernetes.troubles import NodeFault, OutOfMemory, node_of
 from reprofarm.runners.kubernetes.volumes import cache_paths
-from reprofarm.runners.recording import LOG_NAME, Recording
 from reprofarm.scenario.schema import Hardware
 from reprofarm.vendors import vendor_named
 from reprofarm.verdict.evidence import Evidence
@@ -31,7 +31,7 @@ class Attempt:
     def __init__(self, submission: Submission, pod: Object, folder: Path, progress: Progress) -> None:
         self._order, self._node, self._folder = submission.order, node_of(pod) or "", folder
         self._token, self._began = os.urandom(16).hex(), time.monotonic()
-        self._link = Link(submission, pod, Recording(self._token, folder, progress))
+        self._link = Link(submission, pod, AgentStreamParser(self._token, folder, progress))
         self._labelled = next((n.machine for n in submission.cluster.survey().nodes if n.name == self._node), Machine())
         self._devices: tuple[Device, ...] = ()
         self._driver: str | None = None
@@ -83,5 +83,5 @@ class Attempt:
             asked = f"{request.count} of {offer.resource.name}"
             raise NodeFault(node, f"the device plugin on {node} mapped {len(self._devices)} device(s) for {asked}")
         for card in (card for card in seen.cards if card.devices[0].model and set(card.devices) & set(self._devices)):
-            if shortfall(Machine(cards=(card,)), Hardware(model=request.model, arch=request.arch)):
+            if mismatch(Machine(cards=(card,)), Hardware(model=request.model, arch=request.arch)):
                 raise NodeFault(node, f"the node {node} is labelled {promised}, but gave the pod a {card.label}")

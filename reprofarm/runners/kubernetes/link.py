@@ -12,13 +12,13 @@ from contextlib import suppress
 import msgspec
 
 from reprofarm.errors import FarmFault
+from reprofarm.runners.agent_client import AgentStreamParser
 from reprofarm.runners.kubernetes.api import ANSWER_SECONDS, ApiFault, Object, Stream, connection_faults
 from reprofarm.runners.kubernetes.given import Given
 from reprofarm.runners.kubernetes.manifest import CONTAINER
 from reprofarm.runners.kubernetes.pod import pod_command
 from reprofarm.runners.kubernetes.submission import Outage, Submission
 from reprofarm.runners.kubernetes.troubles import NodeFault, node_of
-from reprofarm.runners.recording import Recording
 from reprofarm.verdict.evidence import Evidence
 
 SILENCE_SECONDS = 120  # the agent speaks every five
@@ -30,7 +30,7 @@ _RETRY_SECONDS = 1
 
 
 class Link:
-    def __init__(self, submission: Submission, pod: Object, recording: Recording) -> None:
+    def __init__(self, submission: Submission, pod: Object, recording: AgentStreamParser) -> None:
         self._submission, self._pod, self._recording = submission, pod, recording
         self._patience = submission.order.settings.patience
         self._secret, self._offset, self._input = os.urandom(16).hex(), 0, b""

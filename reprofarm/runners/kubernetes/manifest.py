@@ -6,15 +6,15 @@ import posixpath
 import re
 from collections.abc import Sequence
 
-from reprofarm.engine.client import LABEL
+from reprofarm.containers.client import LABEL
 from reprofarm.files import digest
+from reprofarm.runners.base import Job
 from reprofarm.runners.bundle import agent_command
 from reprofarm.runners.kubernetes.api import Object
 from reprofarm.runners.kubernetes.given import looking_for
 from reprofarm.runners.kubernetes.nodes import Target
 from reprofarm.runners.kubernetes.pod import pod_command
 from reprofarm.runners.kubernetes.volumes import volumes_for
-from reprofarm.runners.protocol import Job
 from reprofarm.scenario.engines.kubernetes import Settings
 from reprofarm.scenario.pool import RunnerConfig
 from reprofarm.scenario.schema import Setup

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from reprofarm.hardware.devices import Machine
-from reprofarm.hardware.selection import shortfall
+from reprofarm.hardware.selection import mismatch
 from reprofarm.runners.kubernetes.api import Object
 from reprofarm.runners.kubernetes.offers import Offer, drivers_of, offers_of
 from reprofarm.scenario.engines.kubernetes import Settings
@@ -28,12 +28,12 @@ class Node(Value, frozen=True):
     def offers_for(self, request: Hardware) -> list[Offer]:
         """A device plugin cannot be asked for the partitions that make up one card."""
         usable = [offer for offer in self.offers if request.partition or not offer.resource.partition]
-        return [offer for offer in usable if shortfall(Machine(cards=offer.cards), request) is None]
+        return [offer for offer in usable if mismatch(Machine(cards=offer.cards), request) is None]
 
     def lack(self, request: Hardware) -> str | None:
         if self.offers_for(request):
             return self.hindrance
-        return shortfall(self.machine, request) or "offers those cards only as partitions, or under several names"
+        return mismatch(self.machine, request) or "offers those cards only as partitions, or under several names"
 
 
 class Target(Value, frozen=True):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from reprofarm.engine.client import LABEL
+from reprofarm.containers.client import LABEL
 from reprofarm.environment.assets.mounts import FetchedAsset
 from reprofarm.environment.builder import Builder, Environment
 from reprofarm.environment.catalogue import find_base
@@ -18,6 +18,7 @@ from reprofarm.hardware.devices import Machine
 from reprofarm.hardware.drivers import driver_warnings
 from reprofarm.hardware.selection import candidates
 from reprofarm.progress import Progress
+from reprofarm.runners.base import Job, RunnerStatus
 from reprofarm.runners.kubernetes.api import NO_CLIENT, has_client
 from reprofarm.runners.kubernetes.attempt import Attempt
 from reprofarm.runners.kubernetes.cluster import POLICY, Cluster
@@ -26,8 +27,7 @@ from reprofarm.runners.kubernetes.nodes import Node, Target, choose_target, lack
 from reprofarm.runners.kubernetes.submission import Submission
 from reprofarm.runners.kubernetes.troubles import OutOfMemory
 from reprofarm.runners.kubernetes.volumes import with_claims
-from reprofarm.runners.permissions import lacking_permission
-from reprofarm.runners.protocol import Job, RunnerStatus
+from reprofarm.runners.permissions import missing_permission
 from reprofarm.runners.shipping import building_engine, push_by_digest
 from reprofarm.scenario.engines.kubernetes import Settings
 from reprofarm.scenario.pool import Pool, RunnerConfig
@@ -78,13 +78,13 @@ class KubernetesRunner:
         able = [node for node in nodes if node.lack(request) is None]
         return [n for n in able if not driver_warnings(n.machine, request, candidates(n.machine, request), release)]
 
-    def obstacle(self, setup: Setup) -> str | None:
+    def why_unsupported(self, setup: Setup) -> str | None:
         if not self._has_client:
             return NO_CLIENT
         return (
             (None if self._registry else _NO_REGISTRY)
             or (setup.hardware and self._lack(setup.hardware))
-            or lacking_permission(setup, with_claims(self.config, self._settings), is_local=False)
+            or missing_permission(setup, with_claims(self.config, self._settings), is_local=False)
             or self._lacking_policy()
         )
 

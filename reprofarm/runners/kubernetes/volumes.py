@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from reprofarm.files import digest
+from reprofarm.runners.base import Job
 from reprofarm.runners.caches import _absolute, cache_key
 from reprofarm.runners.kubernetes.api import Object
 from reprofarm.runners.kubernetes.nodes import Target
 from reprofarm.runners.permissions import granted_assets
-from reprofarm.runners.protocol import Job
 from reprofarm.scenario.engines.kubernetes import Settings
 from reprofarm.scenario.pool import RunnerConfig
 

@@ -7,7 +7,7 @@ import threading
 import time
 
 from reprofarm.errors import FarmFault
-from reprofarm.runners.recording import Recording
+from reprofarm.runners.agent_client import AgentStreamParser
 from reprofarm.verdict.evidence import Evidence
 
 SILENCE_SECONDS = 120  # the agent speaks every five
@@ -15,7 +15,7 @@ _GLANCE_SECONDS = 0.2
 
 
 def converse(
-    agent: "subprocess.Popen[bytes]", job: bytes, recording: Recording, cancelled: threading.Event
+    agent: "subprocess.Popen[bytes]", job: bytes, recording: AgentStreamParser, cancelled: threading.Event
 ) -> Evidence:
     assert agent.stdin and agent.stdout and agent.stderr
     _send(agent.stdin.fileno(), job)

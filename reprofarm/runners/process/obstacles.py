@@ -6,11 +6,11 @@ from functools import cache, cached_property
 
 from msgspec.structs import replace
 
+from reprofarm.environment.venvs.builder import VenvBuilder, needs_image
+from reprofarm.environment.venvs.pythons import version_of
+from reprofarm.environment.venvs.system_packages import missing_packages
 from reprofarm.errors import Blocked
-from reprofarm.runners.process.builder import VenvBuilder, needs_image
-from reprofarm.runners.process.pythons import version_of
-from reprofarm.runners.process.sandbox import Sandbox
-from reprofarm.runners.process.system_packages import lacking_packages
+from reprofarm.sandbox.launcher import Sandbox
 from reprofarm.scenario.pool import RunnerConfig
 from reprofarm.scenario.schema import Setup
 
@@ -68,5 +68,5 @@ class Obstacles:
 
 
 def _to_packages(setup: Setup) -> str | None:
-    lacking = " ".join(lacking_packages(setup.apt))
+    lacking = " ".join(missing_packages(setup.apt))
     return f"lacks what `apt` asks for (install it on this machine: apt-get install {lacking})" if lacking else None

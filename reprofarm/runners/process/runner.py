@@ -15,26 +15,26 @@ from msgspec.structs import replace
 
 from reprofarm.environment.assets.mounts import FetchedAsset, fetch_assets
 from reprofarm.environment.builder import Environment
-from reprofarm.environment.locking import lock_path
-from reprofarm.files import cache_folder, one_at_a_time
+from reprofarm.environment.locks.resolver import lock_path
+from reprofarm.environment.venvs.builder import VenvBuilder, host_faults
+from reprofarm.files import cache_folder, named_lock
 from reprofarm.hardware.access import Access, container_access
 from reprofarm.hardware.card_checks import CardChecks
 from reprofarm.hardware.devices import Device, Machine
 from reprofarm.hardware.discovery import discover
 from reprofarm.hardware.drivers import driver_warnings
 from reprofarm.hardware.leases import lease
-from reprofarm.hardware.selection import candidates, shortfall
+from reprofarm.hardware.selection import candidates, mismatch
 from reprofarm.progress import Progress
-from reprofarm.runners.aftermath import watching_cards
+from reprofarm.runners.agent_client import LOG_NAME, AgentStreamParser
+from reprofarm.runners.base import Job, RunnerStatus
 from reprofarm.runners.bundle import agent_command, bundle, moved_to
-from reprofarm.runners.permissions import lacking_permission, models_to_fetch
-from reprofarm.runners.process.builder import VenvBuilder, host_faults
+from reprofarm.runners.card_health import watch_card_health
+from reprofarm.runners.permissions import missing_permission, models_to_fetch
 from reprofarm.runners.process.conversation import converse
-from reprofarm.runners.process.furnishing import device_filters, link_caches, open_caches, run_view
+from reprofarm.runners.process.mounts import device_filters, link_caches, open_caches, run_view
 from reprofarm.runners.process.obstacles import WEAKER_ISOLATION, Obstacles
-from reprofarm.runners.process.sandbox import Sandbox, Scratch, new_scratch
-from reprofarm.runners.protocol import Job, RunnerStatus
-from reprofarm.runners.recording import LOG_NAME, Recording
+from reprofarm.sandbox.launcher import Sandbox, Scratch, new_scratch
 from reprofarm.scenario.changes import apply_change
 from reprofarm.scenario.engines.process import Settings
 from reprofarm.scenario.pool import Pool, RunnerConfig
@@ -74,15 +74,15 @@ class ProcessRunner:
         return (self.machine,)
 
     def has_hardware(self, request: Hardware) -> bool:
-        return shortfall(self.machine, request) is None
+        return mismatch(self.machine, request) is None
 
     def has_driver_for(self, setup: Setup) -> bool:
         request = setup.hardware
         return request is None or not driver_warnings(self.machine, request, candidates(self.machine, request), None)
 
-    def obstacle(self, setup: Setup) -> str | None:
-        lack = setup.hardware and shortfall(self.machine, setup.hardware)
-        return lack or lacking_permission(setup, self.config, is_local=True) or self._obstacles.to(setup)
+    def why_unsupported(self, setup: Setup) -> str | None:
+        lack = setup.hardware and mismatch(self.machine, setup.hardware)
+        return lack or missing_permission(setup, self.config, is_local=True) or self._obstacles.to(setup)
 
     def prepare(self, scenario: Scenario, setup: Setup, change: Change | None) -> Environment:
         return self.builder.build(scenario, setup, change)
@@ -98,7 +98,7 @@ class ProcessRunner:
             host_faults("running the scenario"),
             self._turn_at_the_ports(job.setup),
             lease(self.machine, request, on_wait=self._progress.note, cancelled=cancelled) as devices,
-            watching_cards(CardChecks(), self.machine, devices, folder / LOG_NAME) as kernel_lines,
+            watch_card_health(CardChecks(), self.machine, devices, folder / LOG_NAME) as kernel_lines,
         ):
             waited = round(time.monotonic() - asked, 3)
             access = container_access(self.machine, devices)
@@ -116,7 +116,7 @@ class ProcessRunner:
     def _turn_at_the_ports(self, setup: Setup) -> AbstractContextManager[object]:
         """On the host's network, one run's probes would reach another's server."""
         is_on_the_hosts = setup.network_mode == "open" or not self.sandbox.is_confined
-        return one_at_a_time("host-ports") if setup.ready and is_on_the_hosts else nullcontext()
+        return named_lock("host-ports") if setup.ready and is_on_the_hosts else nullcontext()
 
     def _in_sandbox(
         self, job: Job, devices: Sequence[Device], access: Access, folder: Path, cancelled: threading.Event
@@ -133,7 +133,7 @@ class ProcessRunner:
             sent = bundle(job, token, self._instructions(devices, access, caches, scratch))
             command = agent_command(interpreter.executable)
             with self.sandbox.start(command, scratch, view, is_last=True, **_PIPES) as agent:
-                return converse(agent, sent, Recording(token, folder, self._progress), cancelled)
+                return converse(agent, sent, AgentStreamParser(token, folder, self._progress), cancelled)
 
     def _instructions(
         self, devices: Sequence[Device], access: Access, caches: dict[str, Path], scratch: Scratch

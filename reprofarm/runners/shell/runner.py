@@ -9,17 +9,17 @@ from typing import BinaryIO
 
 from msgspec.structs import replace
 
-from reprofarm.engine.client import engine_faults
-from reprofarm.engine.container import Container
+from reprofarm.containers.client import engine_faults
+from reprofarm.containers.container import Container
 from reprofarm.errors import FarmFault
 from reprofarm.hardware.access import Access
 from reprofarm.hardware.devices import Device
 from reprofarm.hardware.leases import lease
+from reprofarm.runners.base import Job
 from reprofarm.runners.bundle import bundle
 from reprofarm.runners.caches import open_caches
-from reprofarm.runners.docker import DockerRunner
-from reprofarm.runners.docker_run import SILENCE_SECONDS, ContainerRun
-from reprofarm.runners.protocol import Job
+from reprofarm.runners.docker.container_run import SILENCE_SECONDS, ContainerRun
+from reprofarm.runners.docker.runner import DockerRunner
 from reprofarm.runners.shell import keeper
 from reprofarm.runners.shell.session import attend, is_terminal
 
@@ -31,7 +31,7 @@ class ShellRunner(DockerRunner):
         with self._premises.visit() as (engine, _), engine_faults("looking for the image"):
             return engine.image(image) is not None
 
-    def shell(self, job: Job, greet: Greeting, output: BinaryIO) -> int:
+    def shell(self, job: Job, show_shell_banner: Greeting, output: BinaryIO) -> int:
         """Returns the shell's exit code, once the container is gone and the devices are free."""
         machine, note = self.machine, self._progress.note
         with (
@@ -46,7 +46,7 @@ class ShellRunner(DockerRunner):
             )
             container = kept.open(job, devices, access, cleanup, on_terminal=is_terminal(output))
             self._may_lock_memory = kept.may_lock_memory
-            greet(devices, self._warnings(job, devices, access))
+            show_shell_banner(devices, self._warnings(job, devices, access))
             return attend(container, job.environment.python, output)
 
 

@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 
 from docker.errors import APIError
 
-from reprofarm.engine.container import STDOUT, Container
+from reprofarm.containers.container import STDOUT, Container
 from reprofarm.errors import FarmFault
 from reprofarm.runners.shell.keeper import START
 

@@ -11,7 +11,7 @@ from concurrent.futures import wait
 from contextlib import ExitStack, contextmanager, suppress
 from typing import IO
 
-from reprofarm.engine.client import Engine
+from reprofarm.containers.client import DockerEngine
 from reprofarm.errors import FarmFault
 from reprofarm.runners.slurm import outcomes, tools
 from reprofarm.runners.slurm.link import BOOT, Link
@@ -32,7 +32,7 @@ _WATCHDOG = 'read -r _ || { scancel --user="$(id -u)" --name="$1"; rm -f "$2"/do
 class Allocation:
     def __init__(self, name: str, srun: "subprocess.Popen[bytes]", folder: str, cancelled: threading.Event) -> None:
         assert srun.stdin and srun.stdout
-        self.name, self.engine = name, Engine(f"unix://{folder}/docker")
+        self.name, self.engine = name, DockerEngine(f"unix://{folder}/docker")
         self.link = Link(srun.stdin, srun.stdout, f"{folder}/docker")
         self.id = self.node = ""
         self._srun, self._folder, self._cancelled = srun, folder, cancelled

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from reprofarm.errors import Blocked
 from reprofarm.hardware.devices import Device, Machine
-from reprofarm.hardware.selection import choose, describe, shortfall
+from reprofarm.hardware.selection import choose, describe, mismatch
 from reprofarm.runners.slurm import tools
 from reprofarm.runners.slurm.allocation import Allocation
 from reprofarm.runners.slurm.cluster import Node
@@ -27,7 +27,7 @@ def allotment_of(allocation: Allocation, node: Node, sighting: Sighting, request
     job = tools.call("scontrol", "--details", "show", "job", allocation.id)
     given = allotted_machine(node, sighting, {gres.name: allotted_indices(job, gres.name) for gres in node.gres})
     if (devices := choose(given, request)) is None:
-        lack = shortfall(given, request)
+        lack = mismatch(given, request)
         raise Blocked(f"it needs {describe(request)}, but what Slurm allotted on {node.name} {lack}")
     return Allotment(sighting.machine, devices, _taken(allocation, sighting.machine, devices, busy))
 

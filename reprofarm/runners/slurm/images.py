@@ -7,10 +7,10 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
-from reprofarm.engine.client import Engine, engine_faults
-from reprofarm.environment.bases import may_pull
+from reprofarm.containers.client import DockerEngine, engine_faults
+from reprofarm.environment.images.bases import may_pull
 from reprofarm.errors import FarmFault
-from reprofarm.files import digest, human_size, one_at_a_time
+from reprofarm.files import digest, human_size, named_lock
 from reprofarm.progress import Progress
 from reprofarm.runners.sending import Sender
 from reprofarm.runners.shipping import push_by_digest
@@ -18,7 +18,7 @@ from reprofarm.runners.slurm.allocation import Allocation
 
 
 class Images:
-    def __init__(self, builder: Engine, folder: str | None, registry: str | None, progress: Progress) -> None:
+    def __init__(self, builder: DockerEngine, folder: str | None, registry: str | None, progress: Progress) -> None:
         self._builder, self._folder, self._progress = builder, folder, progress
         self._registry = registry
         self._ids: dict[tuple[str, str], str] = {}  # by node and image
@@ -45,7 +45,7 @@ class Images:
 
     def _saved(self, image: str, folder: str) -> Path:
         file = Path(folder, f"{image.rpartition(':')[2]}.tar")
-        with one_at_a_time(digest("save", str(file))), engine_faults(f"saving the image in {file.parent}"):
+        with named_lock(digest("save", str(file))), engine_faults(f"saving the image in {file.parent}"):
             if not file.exists():
                 with self._progress.step(f"Saving the image in {file.parent}"):
                     self._save(image, file)

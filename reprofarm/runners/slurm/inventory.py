@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from reprofarm.hardware.selection import shortfall
+from reprofarm.hardware.selection import mismatch
 from reprofarm.runners.slurm.cluster import Node
+from reprofarm.runners.slurm.node_cache import Sightings
 from reprofarm.runners.slurm.offers import Offer, Sighting, machine_of, offers_of
-from reprofarm.runners.slurm.sightings import Sightings
 from reprofarm.scenario.schema import Hardware
 
 # Each look is a small job. A large cluster is looked at a few nodes at a time, the longest unseen first.
@@ -35,12 +35,12 @@ class Inventory:
     def nodes_for(self, request: Hardware) -> list[Node]:
         return [self._nodes[name] for name in dict.fromkeys(offer.node for offer in self.fitting(request))]
 
-    def shortfall(self, request: Hardware) -> str:
+    def mismatch(self, request: Hardware) -> str:
         """What the nodes have instead, those that are alike together."""
         alike: dict[str, list[str]] = {}
         for name, offers in self._offers.items():
             machine = machine_of(self._nodes[name], offers)
-            lack = shortfall(machine, request) or "has them under different GRES"
+            lack = mismatch(machine, request) or "has them under different GRES"
             alike.setdefault("has cards of unknown model" if offers and not machine.cards else lack, []).append(name)
         told = (
             f"{names[0]}{f' (and {len(names) - 1} more)' * bool(names[1:])} {lack}" for lack, names in alike.items()

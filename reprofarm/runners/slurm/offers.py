@@ -7,7 +7,7 @@ from collections.abc import Container, Sequence
 from msgspec.structs import replace
 
 from reprofarm.hardware.devices import Card, Device, Machine
-from reprofarm.hardware.selection import candidates, shortfall
+from reprofarm.hardware.selection import candidates, mismatch
 from reprofarm.runners.slurm.cluster import Gres, Node
 from reprofarm.runners.slurm.gres import Unit, detected_units
 from reprofarm.scenario.schema import Hardware
@@ -43,7 +43,7 @@ class Offer(Value, frozen=True):
     is_seen: bool  # or else taken from the GRES type and the features, which do not give the memory
 
     def fits(self, request: Hardware) -> bool:
-        return shortfall(self.machine, self._checkable(request)) is None
+        return mismatch(self.machine, self._checkable(request)) is None
 
     def candidates(self, request: Hardware) -> tuple[Device, ...]:
         return candidates(self.machine, self._checkable(request))

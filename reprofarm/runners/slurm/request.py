@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from reprofarm.environment.catalogue import Toolkit
 from reprofarm.hardware.drivers import driver_warnings
-from reprofarm.runners.protocol import Job
+from reprofarm.runners.base import Job
 from reprofarm.runners.slurm.cluster import Node, Partition
 from reprofarm.runners.slurm.offers import Offer
 from reprofarm.scenario.schema import Hardware

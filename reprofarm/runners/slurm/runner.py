@@ -8,24 +8,24 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from reprofarm.engine.client import engine_faults
+from reprofarm.containers.client import engine_faults
 from reprofarm.environment.assets.mounts import FetchedAsset, fetch_assets
 from reprofarm.environment.builder import Builder, Environment
 from reprofarm.environment.catalogue import find_base
-from reprofarm.environment.locking import lock_path
+from reprofarm.environment.locks.resolver import lock_path
 from reprofarm.errors import Blocked, FarmFault
 from reprofarm.hardware.devices import Machine
 from reprofarm.hardware.drivers import driver_warnings
 from reprofarm.hardware.kernel_log import watching_kernel
 from reprofarm.progress import Progress
-from reprofarm.runners.docker_run import ContainerRun
-from reprofarm.runners.permissions import granted_assets, lacking_permission, models_to_fetch
-from reprofarm.runners.protocol import Job, RunnerStatus
+from reprofarm.runners.base import Job, RunnerStatus
+from reprofarm.runners.docker.container_run import ContainerRun
+from reprofarm.runners.permissions import granted_assets, missing_permission, models_to_fetch
 from reprofarm.runners.shipping import building_engine
 from reprofarm.runners.slurm.allocation import Allocation
 from reprofarm.runners.slurm.allotment import Allotment
+from reprofarm.runners.slurm.host import NodeHost
 from reprofarm.runners.slurm.images import Images
-from reprofarm.runners.slurm.premises import NodePremises
 from reprofarm.runners.slurm.request import release_of, suits
 from reprofarm.runners.slurm.scheduler import Scheduler, in_service
 from reprofarm.scenario.changes import apply_change
@@ -76,11 +76,11 @@ class SlurmRunner:
         release = release_of(self._find_base(setup.image).toolkit)
         return any(suits(each, setup.hardware, release) for each in self._scheduler.inventory().fitting(setup.hardware))
 
-    def obstacle(self, setup: Setup) -> str | None:
+    def why_unsupported(self, setup: Setup) -> str | None:
         """A node that is down is a fault, not an obstacle: it must not pass for hardware that the pool lacks."""
         request = setup.hardware
         if request and not self.has_hardware(request):
-            return self._scheduler.inventory().shortfall(request)
+            return self._scheduler.inventory().mismatch(request)
         if lack := self._lacking_permission(setup):
             return lack
         in_service(self._scheduler.inventory().nodes_for(request) if request else self._scheduler.nodes)
@@ -90,7 +90,7 @@ class SlurmRunner:
         """Paths are looked for on the node, once there is one."""
         fetched = models_to_fetch(setup, self.config) if self._settings.shared_cache else {}
         others = {mount: address for mount, address in setup.assets.items() if mount not in fetched}
-        return lacking_permission(replace(setup, assets=others), self.config, is_local=False)
+        return missing_permission(replace(setup, assets=others), self.config, is_local=False)
 
     def prepare(self, scenario: Scenario, setup: Setup, change: Change | None) -> Environment:
         environment = self.builder.build(scenario, setup, change)
@@ -121,7 +121,7 @@ class SlurmRunner:
     def _in_container(
         self, job: Job, allocation: Allocation, given: Allotment, folder: Path, cancelled: threading.Event
     ) -> Evidence:
-        premises, machine, devices = NodePremises(allocation), given.machine, given.devices
+        premises, machine, devices = NodeHost(allocation), given.machine, given.devices
         access, may_lock = (
             premises.access(premises.host, machine, devices),
             allocation.node not in self._without_memlock,

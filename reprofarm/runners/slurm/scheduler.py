@@ -9,17 +9,17 @@ from functools import cached_property, partial
 from reprofarm.errors import Blocked, FarmError, FarmFault
 from reprofarm.hardware.card_checks import BUSY_BYTES
 from reprofarm.progress import Progress
-from reprofarm.runners.protocol import Job
+from reprofarm.runners.base import Job
 from reprofarm.runners.slurm import outcomes
 from reprofarm.runners.slurm.allocation import Allocation, submitted
 from reprofarm.runners.slurm.allotment import Allotment, allotment_of
 from reprofarm.runners.slurm.cluster import Node, Partition, find_partition, read_nodes
+from reprofarm.runners.slurm.host import NodeHost
 from reprofarm.runners.slurm.inventory import Inventory
+from reprofarm.runners.slurm.node_cache import Sightings
 from reprofarm.runners.slurm.offers import Offer, Sighting
 from reprofarm.runners.slurm.outcomes import JobState, NodeFault, NodeUnfit
-from reprofarm.runners.slurm.premises import NodePremises
 from reprofarm.runners.slurm.request import Request, request_for
-from reprofarm.runners.slurm.sightings import Sightings
 from reprofarm.scenario.engines.slurm import Settings
 from reprofarm.scenario.pool import RunnerConfig
 from reprofarm.scenario.schema import Hardware
@@ -60,7 +60,7 @@ class Scheduler:
     def _look(self, node: Node) -> Sighting | None:
         with suppress(FarmError), self._submitted("look", Request((node.name,), 1), threading.Event()) as allocation:
             if allocation.await_start(_LOOK_SECONDS, outcomes.refuse_if_hopeless):
-                return NodePremises(allocation).sighting(node, self._root)
+                return NodeHost(allocation).sighting(node, self._root)
         return None
 
     def _submitted(self, title: str, request: Request, stop: threading.Event) -> AbstractContextManager[Allocation]:
@@ -138,7 +138,7 @@ class Scheduler:
             return Allotment()
         with allocation.explaining():
             node = next(node for node in self.nodes if node.name == allocation.node)
-            sighting = NodePremises(allocation).sighting(node, self._root)
+            sighting = NodeHost(allocation).sighting(node, self._root)
             self._sightings.keep(node, sighting)
             return allotment_of(allocation, node, sighting, hardware, self._settings.busy_memory or BUSY_BYTES)
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 from reprofarm.scenario.quantities import parse_duration, parse_size
-from reprofarm.scenario.readers import Keys, choice, spelled
+from reprofarm.scenario.readers import Keys, choice, scalar
 from reprofarm.value import Value
 
 
@@ -18,6 +18,6 @@ def keys(folder: Path) -> Keys:
     """Relative paths count from `folder`, the pool file's."""
     return {
         "build_on": choice("builder", "host"),
-        "busy_memory": spelled(parse_size),
-        "busy_wait": spelled(parse_duration),
+        "busy_memory": scalar(parse_size),
+        "busy_wait": scalar(parse_duration),
     }

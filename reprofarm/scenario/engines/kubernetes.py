@@ -6,10 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from reprofarm.errors import BadInput
+from reprofarm.scenario.messages import quoted
 from reprofarm.scenario.quantities import parse_duration, parse_size
-from reprofarm.scenario.readers import Keys, any_text, flag, integer, list_of, mapping_of, record, spelled
-from reprofarm.scenario.spellings import parse_asset_address
-from reprofarm.scenario.wording import quoted
+from reprofarm.scenario.readers import Keys, any_text, flag, integer, list_of, mapping_of, record, scalar
+from reprofarm.scenario.values import parse_asset_address
 from reprofarm.value import Value
 
 _NAME = r"[a-z0-9](?:[a-z0-9.-]{0,251}[a-z0-9])?"
@@ -48,33 +48,33 @@ class Settings(Value, frozen=True):
 
 def keys(folder: Path) -> Keys:
     """Relative paths count from `folder`, the pool file's."""
-    name = spelled(_shaped(_NAME, "a Kubernetes name, of lower-case letters, digits and '-'"))
+    name = scalar(_shaped(_NAME, "a Kubernetes name, of lower-case letters, digits and '-'"))
     label_key = _shaped(rf"(?:{_NAME}/)?{_WORD}", "the key of a label or a taint, such as example.org/pool")
     label_value = _shaped(_WORD, "a label's value, of letters, digits, '-', '_' and '.'")
-    labels = mapping_of(lambda node: any_text(node) and spelled(label_value)(node), key=label_key)
-    claim = spelled(_shaped(rf"{_NAME}(?:/(?!\.\.(?:/|$))[^/]+)*/?", "CLAIM or CLAIM/FOLDER, without '..'"))
+    labels = mapping_of(lambda node: any_text(node) and scalar(label_value)(node), key=label_key)
+    claim = scalar(_shaped(rf"{_NAME}(?:/(?!\.\.(?:/|$))[^/]+)*/?", "CLAIM or CLAIM/FOLDER, without '..'"))
     resource = {
-        "name": spelled(_shaped(rf"{_NAME}/{_WORD}", "an extended resource, such as amd.com/gpu")),
+        "name": scalar(_shaped(rf"{_NAME}/{_WORD}", "an extended resource, such as amd.com/gpu")),
         "selector": labels,
-        **dict.fromkeys(("vendor", "model", "arch"), spelled(str)),
-        "vram": spelled(parse_size),
+        **dict.fromkeys(("vendor", "model", "arch"), scalar(str)),
+        "vram": scalar(parse_size),
         "partition": flag,
         "count": integer(1, 4096),
     }
     return {
-        "kubeconfig": spelled(lambda written: os.path.normpath(folder / os.path.expanduser(written))),
-        "context": spelled(str),
+        "kubeconfig": scalar(lambda written: os.path.normpath(folder / os.path.expanduser(written))),
+        "context": scalar(str),
         "resources": list_of(record(Resource, resource, required=["name"])),
         "node_selector": labels,
-        "tolerations": list_of(spelled(label_key)),
+        "tolerations": list_of(scalar(label_key)),
         "claims": mapping_of(claim, key=_asset_key),
         "cache_claim": name,
         "pull_secrets": list_of(name),
         "runtime_class": name,
         "priority_class": name,
         "groups": list_of(integer(0, 2**31 - 1)),
-        "queue_timeout": spelled(parse_duration),
-        "patience": spelled(_patience),
+        "queue_timeout": scalar(parse_duration),
+        "patience": scalar(_patience),
     }
 
 

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import Literal
 
-from reprofarm.scenario.readers import Keys, any_text, choice, list_of, mapping_of, spelled
-from reprofarm.scenario.spellings import parse_env_name
+from reprofarm.scenario.readers import Keys, any_text, choice, list_of, mapping_of, scalar
+from reprofarm.scenario.values import parse_env_name
 from reprofarm.value import Value
 
 Isolation = Literal["full", "partial", "none"]
@@ -20,7 +20,7 @@ class Settings(Value, frozen=True):
 
 def keys(folder: Path) -> Keys:
     """Relative paths count from `folder`, the pool file's."""
-    path = spelled(lambda written: os.path.normpath(folder / os.path.expanduser(written)))
+    path = scalar(lambda written: os.path.normpath(folder / os.path.expanduser(written)))
     return {
         "python": path,
         "isolation": choice("full", "partial", "none"),

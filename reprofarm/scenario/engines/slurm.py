@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 
 from reprofarm.errors import BadInput
+from reprofarm.scenario.messages import quoted
 from reprofarm.scenario.quantities import parse_duration, parse_size
-from reprofarm.scenario.readers import Keys, flag, list_of, spelled
-from reprofarm.scenario.wording import quoted
+from reprofarm.scenario.readers import Keys, flag, list_of, scalar
 from reprofarm.value import Value
 
 # The farm chooses the node and the devices, and needs srun's own input and output as they are.
@@ -33,13 +33,13 @@ class Settings(Value, frozen=True):
 def keys(folder: Path) -> Keys:
     """Relative paths count from `folder`, the pool file's."""
     return {
-        "features": list_of(spelled(_feature)),
-        "options": list_of(spelled(_option)),
-        "image_folder": spelled(lambda written: os.path.normpath(folder / os.path.expanduser(written))),
+        "features": list_of(scalar(_feature)),
+        "options": list_of(scalar(_option)),
+        "image_folder": scalar(lambda written: os.path.normpath(folder / os.path.expanduser(written))),
         "shared_cache": flag,
-        "busy_memory": spelled(parse_size),
-        "queue_timeout": spelled(parse_duration),
-        "python": spelled(str),
+        "busy_memory": scalar(parse_size),
+        "queue_timeout": scalar(parse_duration),
+        "python": scalar(str),
     }
 
 

@@ -5,11 +5,11 @@ from datetime import UTC, datetime, time, timedelta
 from pathlib import Path
 
 from reprofarm.errors import BadInput
+from reprofarm.scenario.messages import quoted, suggestion
 from reprofarm.scenario.quantities import parse_moment
 from reprofarm.scenario.schema import Change, Setup
-from reprofarm.scenario.spellings import parse_image
-from reprofarm.scenario.wording import quoted, suggestion
-from reprofarm.studies.laboratory import Variant
+from reprofarm.scenario.values import parse_image
+from reprofarm.studies.search.session import Variant
 from reprofarm.text import read_text
 from reprofarm.value import Value
 

@@ -8,24 +8,26 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from reprofarm.environment.workshop import SCRATCH
+from reprofarm.environment.images.session import SCRATCH
 from reprofarm.errors import BadInput, Blocked
 from reprofarm.files import cache_folder, digest
-from reprofarm.runners.docker import DockerRunner
+from reprofarm.runners.docker.runner import DockerRunner
+from reprofarm.scenario.messages import quoted
 from reprofarm.scenario.schema import Change
-from reprofarm.scenario.wording import quoted
 from reprofarm.studies.bisect.axis import Axis, Ends
 from reprofarm.studies.bisect.release_axis import with_extras
 from reprofarm.studies.bisect.repository import Repository
 from reprofarm.studies.farm import Farm
-from reprofarm.studies.laboratory import Variant
-from reprofarm.studies.site import Site
+from reprofarm.studies.search.context import SearchContext
+from reprofarm.studies.search.session import Variant
 
 _LABEL_LENGTH = 12
 
 
 @contextmanager
-def commits_of(farm: Farm, address: str, package: str, ends: Ends) -> Iterator[tuple[Farm, Callable[[Site], Axis]]]:
+def commits_of(
+    farm: Farm, address: str, package: str, ends: Ends
+) -> Iterator[tuple[Farm, Callable[[SearchContext], Axis]]]:
     """A farm whose builds can see the exported commits, and what makes the axis."""
     with tempfile.TemporaryDirectory(dir=cache_folder("commits")) as scratch:
         with farm.progress.step("Cloning the repository"):
@@ -46,7 +48,7 @@ def _commit(repository: Repository, flag: str, name: str) -> str:
     raise BadInput(f"{flag}: the repository has no commit {quoted(name)}; give a hash, a tag or a branch")
 
 
-def _axis(repository: Repository, package: str, given: dict[str, str], exports: Path, site: Site) -> Axis:
+def _axis(repository: Repository, package: str, given: dict[str, str], exports: Path, site: SearchContext) -> Axis:
     if isinstance(site.runner, DockerRunner) and not site.runner.engine.is_local:
         raise Blocked("commits are built only on this machine's engine; choose such a runner with --runner")
     good, bad = given.get("--good"), given.get("--bad") or _own_commit(repository, package, site)
@@ -72,7 +74,7 @@ def _axis(repository: Repository, package: str, given: dict[str, str], exports: 
     return Axis(package, labels, variant, places.get(good or ""), places.get(bad or ""), describe=describe)
 
 
-def _own_commit(repository: Repository, package: str, site: Site) -> str | None:
+def _own_commit(repository: Repository, package: str, site: SearchContext) -> str | None:
     """The one that the scenario pins, or that is tagged with its release."""
     locked, version = site.environment.lock.packages.get(package), site.environment.packages.get(package)
     names = [locked and locked.commit, *([f"v{version}", version, f"{package}-{version}"] if version else [])]

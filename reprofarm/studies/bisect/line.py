@@ -9,7 +9,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from reprofarm.studies.bisect.counts import Count, clean_runs_to_move_on, runs_to_confirm
+from reprofarm.studies.search.counts import Count, clean_runs_to_move_on, runs_to_confirm
 from reprofarm.value import Value
 
 # After this many skips in a stretch, only its edges are still looked for.
@@ -24,7 +24,7 @@ class Advice(Value, frozen=True):
     runs: tuple[int, ...] = ()  # a point appears once for each run
     bad: int | None = None
     good: int | None = None
-    obstacle: Obstacle | None = None
+    why_unsupported: Obstacle | None = None
 
 
 class Manner(Value, frozen=True):
@@ -39,7 +39,7 @@ def advise(counts: Sequence[Count], manner: Manner) -> Advice:
     if manner.has_good_end and (ends := tuple(end for end in (0, len(counts) - 1) if counts[end].is_untried)):
         return Advice(ends)
     if manner.has_good_end and counts[-1].seen:
-        return Advice(obstacle="bug-at-good-end")
+        return Advice(why_unsupported="bug-at-good-end")
     sighted = [point for point, count in enumerate(counts) if count.seen]
     if not sighted:
         return _seek_bug(counts, manner)
@@ -61,7 +61,7 @@ def _seek_bug(counts: Sequence[Count], manner: Manner) -> Advice:
     reach = min(len(counts) - 1, MAX_SKIPS) if manner.has_good_end else 1
     end = next((point for point in range(reach) if not counts[point].is_skipped), None)
     if end is None or counts[end].runs >= manner.patience:
-        return Advice(obstacle="bug-not-seen")
+        return Advice(why_unsupported="bug-not-seen")
     return Advice((end,) * (1 if counts[end].is_untried else min(manner.width, manner.patience - counts[end].runs)))
 
 
@@ -70,7 +70,7 @@ def _seek_health(counts: Sequence[Count], bad: int, manner: Manner) -> Advice:
     strides = sorted({min(2**power, last) for power in range(last.bit_length() + 1)})
     outward = [] if manner.has_good_end else [point for point in strides if point > bad and counts[point].is_untried]
     advice = Advice(tuple(outward[: manner.width]) or _between(counts, bad, len(counts), manner.width), bad)
-    return advice if advice.runs else replace(advice, obstacle="nothing-clean")
+    return advice if advice.runs else replace(advice, why_unsupported="nothing-clean")
 
 
 def _close_in(counts: Sequence[Count], bad: int, good: int, manner: Manner) -> tuple[int, ...]:

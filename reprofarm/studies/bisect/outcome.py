@@ -6,9 +6,9 @@ from typing import Literal
 from packaging.version import Version
 
 from reprofarm.studies.bisect.axis import Axis
-from reprofarm.studies.bisect.search import Direction, Finding
-from reprofarm.studies.laboratory import Laboratory
-from reprofarm.studies.search_report import SearchReport, Step
+from reprofarm.studies.bisect.search import Direction, SearchResult
+from reprofarm.studies.search.report import SearchReport, Step
+from reprofarm.studies.search.session import SearchSession
 from reprofarm.value import Value
 
 Verdict = Literal["found", "range", "unproven"]
@@ -38,8 +38,8 @@ class Bisection(SearchReport, frozen=True, kw_only=True):
     steps: tuple[Step, ...] = ()
 
 
-def boundary_of(finding: Finding, axis: Axis, laboratory: Laboratory) -> Boundary:
-    if finding.obstacle or finding.bad is None or finding.good is None:
+def boundary_of(finding: SearchResult, axis: Axis, laboratory: SearchSession) -> Boundary:
+    if finding.why_unsupported or finding.bad is None or finding.good is None:
         return Boundary(verdict="unproven", reason=_why_unproven(finding, axis, laboratory))
     older, newer = sorted((finding.bad, finding.good))
     sides = axis.labels[older], axis.labels[newer]
@@ -69,17 +69,17 @@ def _moved(older: dict[str, str], newer: dict[str, str]) -> dict[str, tuple[str 
     return {name: (was, now) for name, (was, now) in sides.items() if was != now}
 
 
-def _why_unproven(finding: Finding, axis: Axis, laboratory: Laboratory) -> str:
+def _why_unproven(finding: SearchResult, axis: Axis, laboratory: SearchSession) -> str:
     start, stop = (laboratory.step(axis.variant(end)) for end in (finding.line.start, finding.line.stop))
-    if finding.obstacle == "out-of-runs":
+    if finding.why_unsupported == "out-of-runs":
         sides = [axis.labels[side] for side in (finding.bad, finding.good) if side is not None]
         hint = f" It looks to lie between {sides[0]} and {sides[1]}, but that is not confirmed." if sides[1:] else ""
         return f"The budget of runs is spent.{hint} The same command goes on from here."
-    if finding.obstacle == "bug-at-good-end":
+    if finding.why_unsupported == "bug-at-good-end":
         if start.seen:
             return f"The bug shows at both ends, {start.point} and {stop.point}. Give a --good that is free of it."
         return f"The bug shows at the good end, {stop.point}, and did not at {start.point}. Swap --good and --bad?"
-    if finding.obstacle == "bug-not-seen":
+    if finding.why_unsupported == "bug-not-seen":
         if start.verdict == "clean":
             mend = "Give a --bad that has it, or a larger --budget if it is rare."
             return f"The bug did not show at {start.point} in {start.runs} runs. {mend}"

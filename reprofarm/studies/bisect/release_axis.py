@@ -7,14 +7,14 @@ from packaging.version import InvalidVersion, Version
 
 from reprofarm.environment.builder import Environment
 from reprofarm.environment.catalogue import BaseImage
+from reprofarm.environment.locks.vendor_builds import ACCELERATOR_STACK, is_version
 from reprofarm.environment.releases import Release, public_releases, vendor_releases
-from reprofarm.environment.vendor_builds import ACCELERATOR_STACK, is_version
 from reprofarm.errors import BadInput
+from reprofarm.scenario.messages import quoted, suggestion
 from reprofarm.scenario.pins import pin_name
 from reprofarm.scenario.schema import Change, Setup
-from reprofarm.scenario.wording import quoted, suggestion
 from reprofarm.studies.bisect.axis import Axis, Ends
-from reprofarm.studies.laboratory import Variant
+from reprofarm.studies.search.session import Variant
 
 
 def parse_versions(ends: Ends) -> dict[str, Version]:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from reprofarm.environment.host_settings import HostSettings
 from reprofarm.errors import BadInput, Blocked, FarmFault
+from reprofarm.scenario.messages import quoted
 from reprofarm.scenario.pins import NAME, canonical_name
-from reprofarm.scenario.wording import quoted
 
 
 class Repository:

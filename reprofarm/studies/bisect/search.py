@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, Protocol
 
-from reprofarm.studies.bisect.counts import Count, confidence
 from reprofarm.studies.bisect.line import Advice, Manner, Obstacle, advise, contradicts_itself
+from reprofarm.studies.search.counts import Count, confidence
 from reprofarm.value import Value
 
 DEFAULT_BUDGET = 300
@@ -43,18 +43,18 @@ class Line(Value, frozen=True):
         return range(self.start, self.stop + step, step)
 
 
-class Finding(Value, frozen=True):
+class SearchResult(Value, frozen=True):
     """Without an obstacle, `bad` and `good` are the confirmed sides. With one, they are as far as the search got."""
 
     line: Line
     bad: int | None
     good: int | None
-    obstacle: Obstacle | None
+    why_unsupported: Obstacle | None
     is_flaky: bool
 
     @property
     def confidence(self) -> float | None:
-        return None if self.obstacle else confidence(self.is_flaky)
+        return None if self.why_unsupported else confidence(self.is_flaky)
 
 
 def lines_for(size: int, bad: int | None, good: int | None, directions: Sequence[Direction]) -> list[Line]:
@@ -67,7 +67,7 @@ def lines_for(size: int, bad: int | None, good: int | None, directions: Sequence
     return [line for line in lines if len(line.points) > 1]
 
 
-def search(oracle: Oracle, lines: Sequence[Line], budget: int = DEFAULT_BUDGET) -> list[Finding]:
+def search(oracle: Oracle, lines: Sequence[Line], budget: int = DEFAULT_BUDGET) -> list[SearchResult]:
     """Follows the lines side by side until one shows health, then finishes those that do. Best finding first."""
     patience = max(1, budget // _BUDGET_PER_PATIENCE)
     while True:
@@ -77,7 +77,7 @@ def search(oracle: Oracle, lines: Sequence[Line], budget: int = DEFAULT_BUDGET) 
         wanted = _wanted(advices)[: max(0, budget - oracle.spent)]
         if not wanted:
             findings = [_finding(line, advice, is_flaky) for line, advice in advices]
-            return sorted(findings, key=lambda finding: (finding.obstacle is not None, finding.bad is None))
+            return sorted(findings, key=lambda finding: (finding.why_unsupported is not None, finding.bad is None))
         oracle.observe(wanted)
 
 
@@ -109,6 +109,6 @@ def _wanted(advices: Sequence[tuple[Line, Advice]]) -> list[int]:
     return list(wanted.elements())
 
 
-def _finding(line: Line, advice: Advice, is_flaky: bool) -> Finding:
+def _finding(line: Line, advice: Advice, is_flaky: bool) -> SearchResult:
     bad, good = (None if place is None else line.points[place] for place in (advice.bad, advice.good))
-    return Finding(line, bad, good, "out-of-runs" if advice.runs else advice.obstacle, is_flaky)
+    return SearchResult(line, bad, good, "out-of-runs" if advice.runs else advice.why_unsupported, is_flaky)

@@ -9,22 +9,22 @@ from msgspec.structs import asdict, replace
 
 from reprofarm.environment.catalogue import find_base
 from reprofarm.errors import BadInput, Blocked, FarmFault
+from reprofarm.scenario.messages import quoted
 from reprofarm.scenario.pins import canonical_name, parse_pin, pin_name
 from reprofarm.scenario.schema import Scenario
-from reprofarm.scenario.wording import quoted
 from reprofarm.store.bisections import Searched
 from reprofarm.studies.bisect.axis import Axis, Ends, date_axis, image_axis, parse_dates, read_image_list
-from reprofarm.studies.bisect.keeping import keep
 from reprofarm.studies.bisect.outcome import Bisection, boundary_of, joined_reasons
 from reprofarm.studies.bisect.release_axis import list_releases, parse_versions, release_axis
+from reprofarm.studies.bisect.save import keep
 from reprofarm.studies.bisect.search import Direction, Line, lines_for, search
 from reprofarm.studies.effect import notes_on
 from reprofarm.studies.farm import Farm
-from reprofarm.studies.laboratory import Laboratory, NumberedVariants, Options
-from reprofarm.studies.site import Site, find_site
+from reprofarm.studies.search.context import SearchContext, find_site
+from reprofarm.studies.search.session import NumberedVariants, Options, SearchSession
 from reprofarm.value import Value
 
-AxisMaker = Callable[[Site], Axis]
+AxisMaker = Callable[[SearchContext], Axis]
 
 
 class Question(Value, frozen=True, kw_only=True):
@@ -47,7 +47,7 @@ def bisect(farm: Farm, name: str, question: Question, options: Options | None = 
     with _preparation(farm, question) as (farm, make_axis):
         # The scenario's own image need not be among those to search, nor to be had.
         site = find_site(farm, scenario, options.setup, options.runner, build=question.images is None)
-        with Laboratory(site, options) as laboratory:
+        with SearchSession(site, options) as laboratory:
             axis = None
             try:
                 site.require_runner()
@@ -106,7 +106,7 @@ def _preparation(farm: Farm, question: Question) -> Iterator[tuple[Farm, AxisMak
     else:
         versions = parse_versions(ends)
 
-        def make_axis(site: Site) -> Axis:
+        def make_axis(site: SearchContext) -> Axis:
             base = find_base(site.setup.image, farm.workspace.images, farm.pool.images)
             with farm.progress.step(f"Listing the releases of {package}"):
                 releases = list_releases(package, site.environment, base, versions, farm.pool.wheels)
@@ -115,7 +115,7 @@ def _preparation(farm: Farm, question: Question) -> Iterator[tuple[Farm, AxisMak
         yield farm, make_axis
 
 
-def _search(laboratory: Laboratory, axis: Axis, question: Question, budget: int) -> Bisection:
+def _search(laboratory: SearchSession, axis: Axis, question: Question, budget: int) -> Bisection:
     lines = _lines(axis, laboratory.site.scenario, question)
     findings = search(NumberedVariants(laboratory, axis.variant), lines, budget)
     boundaries = [boundary_of(finding, axis, laboratory) for finding in findings]

@@ -6,7 +6,7 @@ to fall on any of the runs, so the chance that all fell on the earlier ones need
 
 from math import exp, lgamma
 
-from reprofarm.verdict.sequential import SIGHTINGS_NEEDED
+from reprofarm.verdict.sequential import REPRODUCTIONS_NEEDED
 
 CHANCE = 0.001  # far below `verify`'s 5%, since a matrix asks every night
 STEADY_CHANCE = 0.05  # will do, at the end of the budget, for a failure that had never missed a run
@@ -19,7 +19,7 @@ def is_gone(seen: int, runs: int, absent: int, *, is_last_look: bool) -> bool:
     chance = exp(_log_ways(runs, seen) - _log_ways(runs + absent, seen))
     if is_last_look and seen == runs:
         return chance <= STEADY_CHANCE
-    return chance <= CHANCE and (is_last_look or absent >= SIGHTINGS_NEEDED)
+    return chance <= CHANCE and (is_last_look or absent >= REPRODUCTIONS_NEEDED)
 
 
 def _log_ways(runs: int, seen: int) -> float:

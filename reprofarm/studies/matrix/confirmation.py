@@ -13,14 +13,14 @@ from reprofarm.studies.comparison import BROKEN_AFTER, compare
 from reprofarm.studies.effect import why_no_effect, why_nothing_is_installed
 from reprofarm.studies.matrix.absence import is_gone
 from reprofarm.studies.matrix.plan import Planned
-from reprofarm.studies.tally import Tally
+from reprofarm.studies.tally import RunCounts
 from reprofarm.studies.trial import Trial
 from reprofarm.verdict.outcome import Verdict
-from reprofarm.verdict.sequential import SIGHTINGS_NEEDED
+from reprofarm.verdict.sequential import REPRODUCTIONS_NEEDED
 
 
-class Finding(NamedTuple):
-    tally: Tally
+class ConfirmationResult(NamedTuple):
+    tally: RunCounts
     is_settled: bool = True
     remark: str = ""  # how it was confirmed, or why it was not
     is_void: bool = False  # the change did not take effect, or its run skipped the work
@@ -34,22 +34,22 @@ class Confirmation:
         self.last = self._earlier.settled_verdict if self._earlier else None
         self._history = self._earlier.history if self._earlier else History()
 
-    def run(self, trial: Trial, inputs: str) -> Finding:
+    def run(self, trial: Trial, inputs: str) -> ConfirmationResult:
         """Raises Blocked or FarmFault if the unchanged setup is needed and its build fails."""
-        tally = Tally(trial.run())
+        tally = RunCounts(trial.run())
         if trial.change and (cause := self._why_void(trial, tally)):
-            return Finding(tally, False, cause, is_void=True)
+            return ConfirmationResult(tally, False, cause, is_void=True)
         awaited = self._awaited(tally.telling.verdict) if tally.runs else None
         if awaited is None:
-            return Finding(tally)
+            return ConfirmationResult(tally)
         is_known = awaited == self.last and self._has_inputs(inputs)
         if awaited == "reproduced" and trial.change and not is_known and tally.count("clean"):
             return self._against_unchanged(trial, tally)
         if awaited == "different" and not is_known:  # someone mended it, and no rate carries over
-            return self._repeat(trial, tally, awaited, lambda: tally.runs >= SIGHTINGS_NEEDED)
+            return self._repeat(trial, tally, awaited, lambda: tally.runs >= REPRODUCTIONS_NEEDED)
         return self._against_history(trial, tally, awaited)
 
-    def _why_void(self, trial: Trial, tally: Tally) -> str | None:
+    def _why_void(self, trial: Trial, tally: RunCounts) -> str | None:
         """Returns why a cell's change did not take effect, or None."""
         if cause := why_no_effect(tally.results):
             return cause
@@ -59,7 +59,7 @@ class Confirmation:
                 return why_nothing_is_installed(trial.change, trial.unchanged().environment, trial.environment)
         return None
 
-    def history_after(self, finding: Finding, inputs: str) -> History:
+    def history_after(self, finding: ConfirmationResult, inputs: str) -> History:
         tally, before = finding.tally, self._history
         if finding.is_void:
             return before
@@ -83,19 +83,19 @@ class Confirmation:
             return "reproduced"
         return "different" if self.last == "different" else None
 
-    def _against_unchanged(self, trial: Trial, tally: Tally) -> Finding:
+    def _against_unchanged(self, trial: Trial, tally: RunCounts) -> ConfirmationResult:
         try:
             unchanged = trial.unchanged()
         except Blocked as why:
-            return Finding(tally, False, f"Not confirmed, as the unchanged setup cannot be built: {why}")
+            return ConfirmationResult(tally, False, f"Not confirmed, as the unchanged setup cannot be built: {why}")
         comparison = compare(unchanged, {"the change": trial}, self._budget, must_stop=self._must_stop)["the change"]
         tally.results += comparison.after.results
         if comparison.is_void:
-            return Finding(tally, False, comparison.reason, is_void=True)
+            return ConfirmationResult(tally, False, comparison.reason, is_void=True)
         is_settled = comparison.verdict != "unproven"
-        return Finding(tally, is_settled, f"{'' if is_settled else 'Not confirmed. '}{comparison.reason}")
+        return ConfirmationResult(tally, is_settled, f"{'' if is_settled else 'Not confirmed. '}{comparison.reason}")
 
-    def _against_history(self, trial: Trial, tally: Tally, awaited: Verdict) -> Finding:
+    def _against_history(self, trial: Trial, tally: RunCounts, awaited: Verdict) -> ConfirmationResult:
         """The earlier matrices' runs are the unchanged side."""
         most, past = self._budget // 2, self._history if awaited == self.last else History()
 
@@ -107,12 +107,16 @@ class Confirmation:
 
         return self._repeat(trial, tally, awaited, is_enough)
 
-    def _repeat(self, trial: Trial, tally: Tally, awaited: Verdict, is_enough: Callable[[], bool]) -> Finding:
+    def _repeat(
+        self, trial: Trial, tally: RunCounts, awaited: Verdict, is_enough: Callable[[], bool]
+    ) -> ConfirmationResult:
         while not (tally.seen or tally.count(awaited)):
             what = "The bug" if awaited == "reproduced" else "The earlier failure"
             if is_enough():
-                return Finding(tally, True, f"{what} did not appear in {tally.runs} runs.")
+                return ConfirmationResult(tally, True, f"{what} did not appear in {tally.runs} runs.")
             if tally.runs >= self._budget // 2 or tally.is_hopeless or self._must_stop():
-                return Finding(tally, False, f"{what} did not appear in {tally.runs} runs, too few to call it gone.")
+                return ConfirmationResult(
+                    tally, False, f"{what} did not appear in {tally.runs} runs, too few to call it gone."
+                )
             tally.results.append(trial.run(f"Confirming, run {tally.runs + 1} of"))
-        return Finding(tally)
+        return ConfirmationResult(tally)

@@ -7,13 +7,13 @@ from functools import cache
 from msgspec.structs import replace
 
 from reprofarm import VERSION
-from reprofarm.engine.client import engine_faults
+from reprofarm.containers.client import engine_faults
 from reprofarm.environment.catalogue import find_base
-from reprofarm.environment.locking import lock_path
+from reprofarm.environment.locks.resolver import lock_path
 from reprofarm.errors import FarmFault
 from reprofarm.files import digest
-from reprofarm.runners.docker import DockerRunner
-from reprofarm.runners.protocol import Runner
+from reprofarm.runners.base import Runner
+from reprofarm.runners.docker.runner import DockerRunner
 from reprofarm.scenario.folder import folder_digest, own_files_digest
 from reprofarm.store.inputs import RunInputs
 from reprofarm.studies.farm import Farm

@@ -12,7 +12,7 @@ from reprofarm.errors import FarmFault
 from reprofarm.hardware.devices import Machine
 from reprofarm.hardware.drivers import driver_warnings
 from reprofarm.hardware.selection import candidates, describe
-from reprofarm.runners.protocol import Runner
+from reprofarm.runners.base import Runner
 from reprofarm.scenario.changes import apply_change
 from reprofarm.scenario.pool import Stack
 from reprofarm.scenario.schema import Change, Hardware, Scenario, Setup
@@ -52,7 +52,7 @@ class Planned(Value, frozen=True, kw_only=True):
     change: Change | None = None
     expected: Verdict
     target: Target = Target(CPU)
-    obstacle: str | None = None  # why it cannot run
+    why_unsupported: str | None = None  # why it cannot run
     is_cut_off: bool = False  # the obstacle is a runner that does not answer
 
     @property
@@ -165,7 +165,7 @@ class Planner:
             if cell.key not in keys:
                 target = Target(cell.hardware, cell.driver, cell.key.endswith("+stand-in"))
                 why = f"the runner {runner} was set aside: {self._silent[str(runner)]}"
-                lost.append(replace(variant, target=target, obstacle=why, is_cut_off=True))
+                lost.append(replace(variant, target=target, why_unsupported=why, is_cut_off=True))
         return lost
 
     def _blocked(self, variant: Planned, why: str) -> Planned:
@@ -173,7 +173,7 @@ class Planner:
         label = CPU if request is None else request.model or request.arch or request.vendor or "any device"
         if not self._runners:
             why = "no runner answers: " + "; ".join(f"{name}: {reason}" for name, reason in self._silent.items())
-        return replace(variant, target=Target(label), obstacle=why, is_cut_off=not self._runners)
+        return replace(variant, target=Target(label), why_unsupported=why, is_cut_off=not self._runners)
 
 
 def _kinds(machine: Machine, request: Hardware, same_driver: bool) -> list[tuple[str, str | None]]:

@@ -12,12 +12,12 @@ from msgspec.structs import replace
 
 from reprofarm.store.matrices import Cell
 from reprofarm.studies.farm import Farm
+from reprofarm.studies.matrix.capacity import Claim, Demand, Room
+from reprofarm.studies.matrix.executor import Setback, Work
 from reprofarm.studies.matrix.health import Health
+from reprofarm.studies.matrix.pending import Waiting
 from reprofarm.studies.matrix.plan import Place, Planned
-from reprofarm.studies.matrix.room import Claim, Demand, Room
-from reprofarm.studies.matrix.waiting import Waiting
-from reprofarm.studies.matrix.work import Setback, Work
-from reprofarm.studies.side_by_side import WIND_DOWN_SECONDS
+from reprofarm.studies.parallel import WIND_DOWN_SECONDS
 from reprofarm.studies.trial import Trial
 
 # Images that probably exist have a lane of their own, so that long builds do not keep their cells waiting.

@@ -10,19 +10,19 @@ from msgspec.structs import replace
 
 from reprofarm.errors import FarmFault
 from reprofarm.hardware.devices import Machine
-from reprofarm.runners.protocol import Runner
+from reprofarm.runners.base import Runner
 from reprofarm.store.matrices import Cell, Matrices
 from reprofarm.studies.farm import Farm
+from reprofarm.studies.matrix.capacity import Room
+from reprofarm.studies.matrix.executor import Work
 from reprofarm.studies.matrix.plan import Place, Planned, Planner
-from reprofarm.studies.matrix.room import Room
 from reprofarm.studies.matrix.scheduler import Scheduler, Watcher
-from reprofarm.studies.matrix.work import Work
 from reprofarm.verdict.sequential import DEFAULT_BUDGET
 
 _OPEN_FILES = 65536
 
 
-class Session:
+class MatrixPool:
     def __init__(
         self,
         farm: Farm,
@@ -54,12 +54,12 @@ class Session:
         """Each cell as it ends, those that cannot run first."""
         runnable = []
         for each in planned:
-            if each.obstacle is None:
+            if each.why_unsupported is None:
                 runnable.append(each)
             elif each.is_cut_off:
-                yield self._with_previous(each.ended("error", "error", each.obstacle))
+                yield self._with_previous(each.ended("error", "error", each.why_unsupported))
             else:
-                yield self._with_previous(each.ended("blocked", "skipped", each.obstacle))
+                yield self._with_previous(each.ended("blocked", "skipped", each.why_unsupported))
         for cell in self._scheduler.run(runnable):
             yield cell if cell.has_verdict else self._with_previous(cell)
 

@@ -13,17 +13,17 @@ from msgspec.structs import replace
 from reprofarm.errors import BadInput
 from reprofarm.files import digest
 from reprofarm.scenario.listing import Problem, load_each
+from reprofarm.scenario.messages import quoted, suggestion
 from reprofarm.scenario.pool import Stack
 from reprofarm.scenario.schema import Scenario
-from reprofarm.scenario.wording import quoted, suggestion
 from reprofarm.store.matrices import Cell, Closing, Matrix
 from reprofarm.studies.farm import Farm
 from reprofarm.studies.matrix.plan import Planned, variants
 from reprofarm.studies.matrix.scheduler import Watcher
-from reprofarm.studies.matrix.session import Session
+from reprofarm.studies.matrix.session import MatrixPool
 from reprofarm.studies.matrix.work_check import with_work_checked
+from reprofarm.studies.parallel import side_by_side
 from reprofarm.studies.repro import MAX_REPEAT
-from reprofarm.studies.side_by_side import side_by_side
 from reprofarm.value import Value
 from reprofarm.verdict.sequential import DEFAULT_BUDGET
 
@@ -64,7 +64,7 @@ def matrix(
     wanted = [each for scenario in scenarios for each in variants(scenario, chosen_stacks, only_stacks=bool(stacks))]
     if stacks and not (wanted or problems):
         raise BadInput(f"--stack {', '.join(stacks)} applies to none of these scenarios; see its `tags` in the pool")
-    session = Session(farm, runner=runner, jobs=jobs, budget=budget, seconds=seconds, watcher=watcher)
+    session = MatrixPool(farm, runner=runner, jobs=jobs, budget=budget, seconds=seconds, watcher=watcher)
     planned = [cell for variant in wanted for cell in session.planner.cells(variant)]
     selection = digest(sorted(select), sorted(tags), sorted(stacks), runner)
     resumed = _unfinished(farm, session, selection) if resume else None
@@ -126,7 +126,7 @@ def _scenarios(farm: Farm, select: Sequence[str], tags: Sequence[str]) -> tuple[
     return [each for each in scenarios if not tags or wanted & {tag.casefold() for tag in each.tags}], problems
 
 
-def _unfinished(farm: Farm, session: Session, selection: str) -> Matrix | None:
+def _unfinished(farm: Farm, session: MatrixPool, selection: str) -> Matrix | None:
     """The latest matrix of the same cells, unless it was completed: its results would pass for tonight's."""
     earlier = filter(None, map(session.matrices.read, reversed(session.matrices.ids())))
     last = next((each for each in earlier if each.opening.selection == selection), None)
@@ -137,7 +137,7 @@ def _unfinished(farm: Farm, session: Session, selection: str) -> Matrix | None:
 
 
 def _reusable(
-    farm: Farm, session: Session, planned: Sequence[Planned], resumed: Matrix | None, changed: bool
+    farm: Farm, session: MatrixPool, planned: Sequence[Planned], resumed: Matrix | None, changed: bool
 ) -> dict[str, Cell]:
     known = {}
     if changed:
@@ -151,7 +151,7 @@ def _reusable(
         if session.work.still_holds(each, known[each.key], is_of_this_matrix=each.key in done):
             holding.add(each.key)
 
-    candidates = [each for each in planned if each.key in known and each.obstacle is None]
+    candidates = [each for each in planned if each.key in known and each.why_unsupported is None]
     side_by_side([partial(check, each) for each in candidates], _CHECKS_AT_ONCE, farm.cancelled)
     return {each.key: replace(known[each.key], reused=True) for each in candidates if each.key in holding}
 

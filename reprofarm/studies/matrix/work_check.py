@@ -10,7 +10,7 @@ from reprofarm.store.matrices import Cell, History
 from reprofarm.store.results import Results
 from reprofarm.studies.effect import notes_on, why_cut_short
 from reprofarm.studies.matrix.plan import Planned
-from reprofarm.studies.tally import Tally
+from reprofarm.studies.tally import RunCounts
 
 
 def with_work_checked(
@@ -46,7 +46,7 @@ def _checked(cell: Cell, unchanged: Cell | None, store: Results) -> Cell:
         if not notes:
             return cell
         cell = replace(cell, summary=replace(cell.summary, warnings=(*cell.summary.warnings, *notes)))
-        failed = Tally(store.read(unchanged.summary.id)).sightings if unchanged and unchanged.summary else []
+        failed = RunCounts(store.read(unchanged.summary.id)).sightings if unchanged and unchanged.summary else []
         if cause := why_cut_short([clean], failed, store):
             return replace(
                 cell, verdict="unproven", outcome="unsettled", reason=cause, changed=False, history=History()

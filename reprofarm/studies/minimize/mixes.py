@@ -7,14 +7,14 @@ from functools import cache
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from reprofarm.environment.vendor_builds import is_version
+from reprofarm.environment.locks.vendor_builds import is_version
 from reprofarm.files import digest
 from reprofarm.scenario.pins import canonical_name, pin_name
 from reprofarm.scenario.schema import Change
-from reprofarm.studies.bisect.counts import Count
 from reprofarm.studies.bisect.release_axis import with_extras
-from reprofarm.studies.laboratory import Laboratory, Variant
 from reprofarm.studies.minimize.reduction import Mix
+from reprofarm.studies.search.counts import Count
+from reprofarm.studies.search.session import SearchSession, Variant
 from reprofarm.value import Value
 
 _NAMED_IN_A_LABEL = 3
@@ -50,7 +50,7 @@ def _same(one: str, other: str) -> bool:
 class Mixes:
     """Pins every difference to one side. Those that the resolver names in a conflict follow to the failing side."""
 
-    def __init__(self, laboratory: Laboratory, differences: Mapping[str, Difference]) -> None:
+    def __init__(self, laboratory: SearchSession, differences: Mapping[str, Difference]) -> None:
         self._laboratory, self._differences, self.width = laboratory, differences, laboratory.width
         self._followers: dict[Mix, Mix] = {}
         self.variant = cache(self._variant)

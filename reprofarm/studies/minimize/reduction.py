@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import NamedTuple, Protocol
 
-from reprofarm.studies.bisect.counts import Count
 from reprofarm.studies.bisect.line import Obstacle
-from reprofarm.studies.bisect.search import Finding, Line, search
+from reprofarm.studies.bisect.search import Line, SearchResult, search
+from reprofarm.studies.search.counts import Count
 
 Mix = frozenset[str]  # the packages that are as in the failing environment; the others are as in the working one
 
@@ -32,7 +32,7 @@ class Mixer(Protocol):
 
 class Reduction(NamedTuple):
     culprits: Mix = frozenset()
-    obstacle: Obstacle | None = None
+    why_unsupported: Obstacle | None = None
     is_flaky: bool = False
 
 
@@ -42,8 +42,8 @@ def reduce(mixer: Mixer, suspects: Sequence[str], budget: int) -> Reduction:
     while suspects:
         finding = _search(mixer, [kept.union(suspects[:size]) for size in range(len(suspects) + 1)], budget)
         is_flaky |= finding.is_flaky
-        if finding.obstacle == "out-of-runs" or (finding.obstacle and not kept):
-            return Reduction(obstacle=finding.obstacle, is_flaky=is_flaky)
+        if finding.why_unsupported == "out-of-runs" or (finding.why_unsupported and not kept):
+            return Reduction(why_unsupported=finding.why_unsupported, is_flaky=is_flaky)
         # Skips leave several suspects between the sides. Without a good side, the kept ones suffice or cannot run.
         kept, suspects = kept.union(suspects[finding.good or 0 : finding.bad or 0]), suspects[: finding.good or 0]
     return _pruned(mixer, mixer.installed(kept) - mixer.installed(Mix()), budget, is_flaky)
@@ -55,12 +55,12 @@ def _pruned(mixer: Mixer, culprits: Mix, budget: int, is_flaky: bool) -> Reducti
     for spared in _groups_to_spare(culprits, entangled):
         finding = _search(mixer, [culprits - spared, culprits], budget)
         is_flaky |= finding.is_flaky
-        if finding.obstacle == "out-of-runs":
-            return Reduction(obstacle=finding.obstacle, is_flaky=is_flaky)
+        if finding.why_unsupported == "out-of-runs":
+            return Reduction(why_unsupported=finding.why_unsupported, is_flaky=is_flaky)
         smaller = mixer.installed(culprits - spared) - mixer.installed(Mix())
-        if finding.obstacle == "bug-at-good-end" and smaller < culprits:
+        if finding.why_unsupported == "bug-at-good-end" and smaller < culprits:
             return _pruned(mixer, smaller, budget, is_flaky)
-        if finding.obstacle and len(spared) == 1:
+        if finding.why_unsupported and len(spared) == 1:
             entangled += spared
     return Reduction(culprits, is_flaky=is_flaky)
 
@@ -72,7 +72,7 @@ def _groups_to_spare(culprits: Mix, entangled: Sequence[str]) -> Iterator[Mix]:
     yield from (group for group in groups if 1 < len(group) < len(culprits))
 
 
-def _search(mixer: Mixer, mixes: Sequence[Mix], budget: int) -> Finding:
+def _search(mixer: Mixer, mixes: Sequence[Mix], budget: int) -> SearchResult:
     return search(_NumberedMixes(mixer, mixes), [Line(len(mixes) - 1, 0, True, "broke")], budget)[0]
 
 

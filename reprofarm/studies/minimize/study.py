@@ -8,11 +8,11 @@ from msgspec.structs import replace
 from reprofarm.errors import Blocked, FarmFault
 from reprofarm.scenario.named_files import read_snapshot
 from reprofarm.studies.farm import Farm
-from reprofarm.studies.laboratory import Laboratory, Options
 from reprofarm.studies.minimize.mixes import Difference, Mixes, differences_to_try
 from reprofarm.studies.minimize.reduction import Mix, Reduction, reduce
-from reprofarm.studies.search_report import SearchReport, Step
-from reprofarm.studies.site import find_site
+from reprofarm.studies.search.context import find_site
+from reprofarm.studies.search.report import SearchReport, Step
+from reprofarm.studies.search.session import Options, SearchSession
 
 _ELSEWHERE = "Look to the image, the Python, the driver or the variables instead."
 
@@ -32,7 +32,7 @@ def minimize(farm: Farm, name: str, good: Path, options: Options | None = None) 
     options = options or Options()
     working = read_snapshot(good)
     site = find_site(farm, farm.workspace.scenario(name), options.setup, options.runner)
-    with Laboratory(site, options) as laboratory:
+    with SearchSession(site, options) as laboratory:
         try:
             answer = _minimize(laboratory, working, options.budget)
         except (Blocked, FarmFault) as problem:
@@ -40,25 +40,25 @@ def minimize(farm: Farm, name: str, good: Path, options: Options | None = None) 
         return replace(answer, steps=laboratory.steps())
 
 
-def _unproven(laboratory: Laboratory, reason: str) -> Minimization:
+def _unproven(laboratory: SearchSession, reason: str) -> Minimization:
     return Minimization(**laboratory.circumstances(), verdict="unproven", reason=reason)
 
 
-def _minimize(laboratory: Laboratory, working: dict[str, str], budget: int) -> Minimization:
+def _minimize(laboratory: SearchSession, working: dict[str, str], budget: int) -> Minimization:
     site = laboratory.site
     answer = None
     for differences in differences_to_try(working, site.environment.packages, site.setup.pins):
         mixes = Mixes(laboratory, differences)
         reduction = reduce(mixes, list(differences), budget)
         latest = _answer(laboratory, mixes, differences, reduction)
-        if reduction.obstacle not in ("bug-at-good-end", "nothing-clean"):
+        if reduction.why_unsupported not in ("bug-at-good-end", "nothing-clean"):
             return latest
         answer = answer or latest  # the narrowest set says best why there is no answer
     return answer or _unproven(laboratory, f"The list has the same versions as the failing environment. {_ELSEWHERE}")
 
 
 def _answer(
-    laboratory: Laboratory, mixes: Mixes, differences: dict[str, Difference], reduction: Reduction
+    laboratory: SearchSession, mixes: Mixes, differences: dict[str, Difference], reduction: Reduction
 ) -> Minimization:
     found = {name: differences[name] for name in sorted(reduction.culprits)}
     stuck = {name: differences[name].working for name in sorted(mixes.installed(Mix()))}
@@ -77,11 +77,11 @@ def _answer(
     )
 
 
-def _why_unproven(laboratory: Laboratory, mixes: Mixes, everything: Mix, reduction: Reduction) -> str:
+def _why_unproven(laboratory: SearchSession, mixes: Mixes, everything: Mix, reduction: Reduction) -> str:
     working, failing = (laboratory.step(mixes.variant(mixes.installed(mix))) for mix in (Mix(), everything))
-    if reduction.obstacle == "out-of-runs":
+    if reduction.why_unsupported == "out-of-runs":
         return "The budget of runs is spent. The same command goes on from here."
-    if reduction.obstacle == "bug-not-seen":
+    if reduction.why_unsupported == "bug-not-seen":
         return f"The bug did not show in {failing.runs} runs of the scenario as it is. {failing.reason}"
     if not working.seen:
         return f"The working list is {working.verdict} here: {working.reason}"

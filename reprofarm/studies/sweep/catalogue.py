@@ -15,9 +15,9 @@ from reprofarm.scenario.readers import (
     one_line,
     read_versioned_fields,
     record,
-    spelled,
+    scalar,
 )
-from reprofarm.scenario.spellings import compile_regex, parse_name
+from reprofarm.scenario.values import compile_regex, parse_name
 from reprofarm.value import Value
 from reprofarm.vendors import VENDOR_NAMES
 
@@ -41,8 +41,8 @@ _KEYS: Keys = {
     "source": one_line,
     "env": SHARED_KEYS["env"],
     "flags": one_line,
-    "command": spelled(lambda written: compile_regex(written).pattern),
-    "stack": list_of(spelled(canonical_name)),
+    "command": scalar(lambda written: compile_regex(written).pattern),
+    "stack": list_of(scalar(canonical_name)),
     "vendors": list_of(choice(*VENDOR_NAMES)),
     "min_cards": integer(0, 1024),
 }

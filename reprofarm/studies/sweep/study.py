@@ -10,20 +10,20 @@ from msgspec.structs import replace
 from reprofarm.environment.catalogue import find_base
 from reprofarm.errors import BadInput, Blocked, FarmFault
 from reprofarm.scenario.changes import describe_change
+from reprofarm.scenario.messages import quoted, suggestion
 from reprofarm.scenario.schema import Change
-from reprofarm.scenario.wording import quoted, suggestion
 from reprofarm.store.result import Result
 from reprofarm.studies.comparison import Comparison, compare
 from reprofarm.studies.effect import notes_on
 from reprofarm.studies.farm import Farm
-from reprofarm.studies.search_report import SearchReport, circumstances_of
-from reprofarm.studies.site import Site, find_site
+from reprofarm.studies.search.context import SearchContext, find_site
+from reprofarm.studies.search.report import SearchReport, circumstances_of
 from reprofarm.studies.sweep.catalogue import FILE_NAME, Switch, load_switches
 from reprofarm.studies.sweep.stack import change_for, stack_of, suits
-from reprofarm.studies.tally import Tally
+from reprofarm.studies.tally import RunCounts
 from reprofarm.studies.trial import Trial
 from reprofarm.value import Value
-from reprofarm.verdict.sequential import DEFAULT_BUDGET, SIGHTINGS_NEEDED, Decision
+from reprofarm.verdict.sequential import DEFAULT_BUDGET, REPRODUCTIONS_NEEDED, Decision
 
 MAX_BUDGET = 100_000
 _BROKEN_AFTER = 3
@@ -62,18 +62,18 @@ def sweep(
     budget: int = DEFAULT_BUDGET,
 ) -> Sweep:
     """`select` holds globs for the switches to try, whether or not they suit. Each switch has `budget` runs."""
-    if not 2 * SIGHTINGS_NEEDED <= budget <= MAX_BUDGET:
-        raise BadInput(f"--budget must be from {2 * SIGHTINGS_NEEDED} to {MAX_BUDGET} runs, not {budget}")
+    if not 2 * REPRODUCTIONS_NEEDED <= budget <= MAX_BUDGET:
+        raise BadInput(f"--budget must be from {2 * REPRODUCTIONS_NEEDED} to {MAX_BUDGET} runs, not {budget}")
     scenario, switches = farm.workspace.scenario(name), _selected(load_switches(farm.workspace.root), select)
     site = find_site(farm, scenario, setup, runner)
     changes = _changes(site, switches, is_selected=bool(select))
-    baseline, comparisons = Tally(), dict[str, Comparison]()
+    baseline, comparisons = RunCounts(), dict[str, Comparison]()
     try:
-        comparisons, obstacle = _compare(site, changes, baseline, budget), None
+        comparisons, why_unsupported = _compare(site, changes, baseline, budget), None
     except (Blocked, FarmFault) as problem:
-        obstacle = str(problem)
+        why_unsupported = str(problem)
     trials = tuple(_trial(each, switches[each], changes[each], comparisons.get(each)) for each in changes)
-    verdict, reason = _verdict(trials, obstacle)
+    verdict, reason = _verdict(trials, why_unsupported)
     return Sweep(
         **circumstances_of(site, _results(baseline, comparisons)),
         verdict=verdict,
@@ -90,25 +90,27 @@ def _selected(switches: dict[str, Switch], globs: Sequence[str]) -> dict[str, Sw
     return {name: each for name, each in switches.items() if any(fnmatchcase(name, glob) for glob in globs or ["*"])}
 
 
-def _changes(site: Site, switches: Mapping[str, Switch], is_selected: bool) -> dict[str, Change]:
+def _changes(site: SearchContext, switches: Mapping[str, Switch], is_selected: bool) -> dict[str, Change]:
     base = find_base(site.setup.image, site.farm.workspace.images, site.farm.pool.images)
     stack = stack_of(site.scenario, site.setup, site.environment.packages if site.unchanged else (), base.vendor)
     suiting = {name: switch for name, switch in switches.items() if is_selected or suits(switch, stack, site.setup)}
     return {name: change for name, switch in suiting.items() if (change := change_for(switch, stack, site.setup))}
 
 
-def _compare(site: Site, changes: Mapping[str, Change], baseline: Tally, budget: int) -> dict[str, Comparison]:
+def _compare(
+    site: SearchContext, changes: Mapping[str, Change], baseline: RunCounts, budget: int
+) -> dict[str, Comparison]:
     if site.unchanged is None:
-        raise Blocked(site.obstacle)
+        raise Blocked(site.why_unsupported)
     if not changes:
         return {}
-    _await_bug(site.unchanged, baseline, budget // 2 - SIGHTINGS_NEEDED + 1)
+    _await_bug(site.unchanged, baseline, budget // 2 - REPRODUCTIONS_NEEDED + 1)
     runner = site.unchanged.runner
     afters = {name: Trial(site.farm, site.scenario, site.setup, change, runner) for name, change in changes.items()}
     return compare(site.unchanged, afters, budget, baseline)
 
 
-def _await_bug(unchanged: Trial, baseline: Tally, most_runs: int) -> None:
+def _await_bug(unchanged: Trial, baseline: RunCounts, most_runs: int) -> None:
     """No switch is tried before the bug has shown: a run for each would be spent on nothing."""
     while not baseline.seen:
         if baseline.is_hopeless:
@@ -118,7 +120,7 @@ def _await_bug(unchanged: Trial, baseline: Tally, most_runs: int) -> None:
         baseline.results.append(unchanged.run(f"Run {baseline.runs + 1}, unchanged:"))
 
 
-def _results(baseline: Tally, comparisons: Mapping[str, Comparison]) -> list[Result]:
+def _results(baseline: RunCounts, comparisons: Mapping[str, Comparison]) -> list[Result]:
     tallies = [baseline, *(tally for each in comparisons.values() for tally in (each.before, each.after))]
     return list({result.id: result for tally in tallies for result in tally.results}.values())
 
@@ -142,10 +144,10 @@ def _trial(name: str, switch: Switch, change: Change, comparison: Comparison | N
     )
 
 
-def _verdict(trials: Sequence[SwitchTrial], obstacle: str | None) -> tuple[Verdict, str]:
+def _verdict(trials: Sequence[SwitchTrial], why_unsupported: str | None) -> tuple[Verdict, str]:
     verdicts = [trial.verdict for trial in trials]
-    if obstacle:
-        return "unproven", obstacle
+    if why_unsupported:
+        return "unproven", why_unsupported
     if not trials:
         return "none", f"No known switch suits this setup. Name some with --select, or add your own to {FILE_NAME}."
     if fixed := verdicts.count("fixed"):

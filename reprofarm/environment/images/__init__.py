@@ -1,0 +1,1 @@
+"""Builds container images, a layer at a time."""

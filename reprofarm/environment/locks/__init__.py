@@ -1,0 +1,1 @@
+"""Resolves pins into locks, and reads and writes lock files."""

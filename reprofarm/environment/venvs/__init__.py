@@ -1,0 +1,1 @@
+"""Builds virtual environments, for the process runner."""

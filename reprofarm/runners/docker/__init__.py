@@ -1,0 +1,1 @@
+"""The Docker runner, on this machine's engine or on that of an SSH host."""

@@ -1,1 +1,0 @@
-"""Handing a scenario to a person: what an export holds, a shell, and a check of the machine."""
