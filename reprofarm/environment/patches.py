@@ -1,6 +1,7 @@
 """The last layer: unified diffs, applied to the installed packages."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +18,15 @@ from reprofarm.errors import BadInput, Blocked
 SKIPPED = f"{LABEL}.skipped"
 MAX_NAMED = 5
 FileDiff = dict[str, Any]  # as `scripts/apply_patch.py` reads it
+_NEW_PATH = re.compile(r"^\+\+\+ (?:b/)?(\S+)", re.MULTILINE)
+
+
+def patched_paths(patch: str) -> list[str]:
+    """Returns the path on each `+++` line of a patch, without git's `b/` prefix.
+
+    It never raises, so it can read a patch that has not been checked. A deleted file appears as `/dev/null`.
+    """
+    return _NEW_PATH.findall(patch)
 
 
 def parse_patches(patches: Sequence[str]) -> list[FileDiff]:
