@@ -18,12 +18,23 @@ from reprofarm.secret_forms.labels import find_labelled
 from reprofarm.secret_forms.shapes import find_shaped
 from reprofarm.secret_forms.words import fits_name, looks_made_up, looks_random
 
-__all__ = ["REDACTED", "Redactor", "is_secret", "output_redactor", "redact", "remember", "secrets_in"]
+__all__ = [
+    "REDACTED",
+    "Redactor",
+    "is_secret",
+    "output_redactor",
+    "redact",
+    "remember",
+    "secrets_in",
+    "without_control_codes",
+]
 
 _SHORTEST_WORD = 8  # a shorter word is too likely to turn up by chance
 _MOST_REPEATED = 100  # each costs a pass over the text
 # Programs open and compare what these fields of an answer hold.
 _IDENTIFYING_FIELDS = frozenset(("id", "scenario", "setup", "runner", "verdict", "path", "log", "results", "index"))
+
+_CONTROL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 _remembered: set[str] = set()
 
@@ -78,6 +89,11 @@ class Redactor:
 def redact(text: str) -> str:
     """Replaces the secrets that the text itself gives away."""
     return Redactor().text(text)
+
+
+def without_control_codes(text: object) -> str:
+    """Returns the text without the codes that move a terminal's cursor, colour its text or reverse its direction."""
+    return _CONTROL_CODES.sub("", str(text))
 
 
 def is_secret(name: str, value: str | None) -> bool:

@@ -1,12 +1,17 @@
-"""The farm's own log, which `--verbose` shows. Secrets are removed from each record before any handler sees it."""
+"""The farm's own log, which `--verbose` shows.
+
+Secrets and control codes are removed from each record before any handler sees it.
+"""
 
 import logging
+import os
 import sys
 import traceback
 
-from reprofarm.redaction import output_redactor
+from reprofarm.redaction import output_redactor, without_control_codes
 
 _FORMAT = "%(asctime)s.%(msecs)03d %(name)s: %(message)s"
+_ERASE_LINE = "\r\x1b[2K"
 
 
 def get_logger(name: str) -> logging.Logger:
@@ -17,12 +22,30 @@ def get_logger(name: str) -> logging.Logger:
 
 
 def show_log() -> None:
-    """Sends the whole log to standard error."""
-    handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(logging.Formatter(_FORMAT, "%H:%M:%S"))
+    """Sends the whole log to standard error. A second call changes nothing."""
     farm_logger = logging.getLogger("reprofarm")
-    farm_logger.addHandler(handler)
     farm_logger.setLevel(logging.DEBUG)
+    if not any(isinstance(handler, _StderrHandler) for handler in farm_logger.handlers):
+        handler = _StderrHandler()
+        handler.setFormatter(logging.Formatter(_FORMAT, "%H:%M:%S"))
+        farm_logger.addHandler(handler)
+
+
+class _StderrHandler(logging.Handler):
+    """Writes each record above the live progress line or the matrix's table."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        # Further lines are indented, so that text from a user's file cannot pass for a record.
+        text = self.format(record).replace("\n", "\n    ") + "\n"
+        # Looked up each time: while the matrix's table is live, rich replaces it with a stream that prints above it.
+        stream = sys.stderr
+        try:
+            if stream.isatty() and os.environ.get("TERM") != "dumb":
+                text = _ERASE_LINE + text  # the progress line draws itself again below
+            stream.write(text)
+            stream.flush()
+        except (OSError, ValueError):
+            pass  # standard error is closed, which must not change a task's answer
 
 
 def _remove_secrets(record: logging.LogRecord) -> bool:
@@ -33,10 +56,14 @@ def _remove_secrets(record: logging.LogRecord) -> bool:
         record.args = tuple(redactor.data(argument) for argument in record.args)
     else:
         record.args = redactor.data(record.args)
-    message = record.getMessage()
-    if record.exc_info:
-        message += "\n" + "".join(traceback.format_exception(*record.exc_info)).rstrip()
-    record.msg = redactor.text(message)
+    try:
+        message = record.getMessage()
+    except (TypeError, ValueError, KeyError):
+        message = f"{record.msg} (the log call's arguments do not fit: {record.args})"
+    if record.exc_info and record.exc_info[1] is not None:
+        message += "\n" + "".join(traceback.format_exception(record.exc_info[1])).rstrip()
+    # Control codes go first, since one inside a secret would hide it.
+    record.msg = redactor.text(without_control_codes(message))
     record.args = None
     record.exc_info = None
     return True

@@ -2,6 +2,8 @@
 
 import inspect
 import os
+import platform
+import shlex
 import signal
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -11,8 +13,13 @@ from typing import Any, NamedTuple
 from invoke.exceptions import Exit
 from invoke.tasks import Task
 
+from reprofarm import VERSION
 from reprofarm.cli.start import INTERRUPTED, raise_on_ctrl_c
 from reprofarm.errors import FarmError
+from reprofarm.redaction import output_redactor
+from reprofarm.verbose import get_logger, show_log
+
+logger = get_logger(__name__)
 
 HOPED_FOR, ANOTHER_ANSWER, BAD_INPUT, NO_ANSWER = 0, 1, 2, 3
 
@@ -28,6 +35,7 @@ _COMMON_HELP = {
     "hardware": "Ask for other hardware: MI308X, or vendor=amd,model=MI308X,count=2.",
     "as_of": "Resolve what is not pinned as of this UTC day or time.",
     "json": "Print one JSON object. Progress goes to standard error.",
+    "verbose": "Log what the farm does, and the cause of any error, to standard error. Secrets are removed.",
 }
 
 
@@ -47,9 +55,11 @@ def command(name: str, /, **help: str) -> Callable[[Callable[..., Answer]], Task
     """Makes an invoke task of a function that returns an Answer. Its keyword-only parameters are the flags."""
 
     def make_task(answer: Callable[..., Answer]) -> Task[Any]:
-        def body(context: object, *arguments: Any, json: bool = False, **flags: Any) -> None:
+        def body(context: object, *arguments: Any, json: bool = False, verbose: bool = False, **flags: Any) -> None:
             with reporting_errors(json):
                 raise_on_ctrl_c()
+                if verbose:
+                    _start_log()
                 given = answer(*arguments, **flags)
                 print_json(given.content) if json else given.show()
                 sys.stdout.flush()
@@ -64,7 +74,7 @@ def command(name: str, /, **help: str) -> Callable[[Callable[..., Answer]], Task
             name=name,
             auto_shortflags=False,
             iterable=[key for key, parameter in own.items() if parameter.default == ()],
-            help={key: {**_COMMON_HELP, **help}[key] for key in (*own, "json")},
+            help={key: {**_COMMON_HELP, **help}[key] for key in (*own, "json", "verbose")},
         )
 
     return make_task
@@ -73,7 +83,34 @@ def command(name: str, /, **help: str) -> Callable[[Callable[..., Answer]], Task
 def _with_context_and_json(own: Mapping[str, inspect.Parameter]) -> inspect.Signature:
     context = inspect.Parameter("context", inspect.Parameter.POSITIONAL_ONLY)
     json = inspect.Parameter("json", inspect.Parameter.KEYWORD_ONLY, default=False)
-    return inspect.Signature([context, *own.values(), json])
+    verbose = inspect.Parameter("verbose", inspect.Parameter.KEYWORD_ONLY, default=False)
+    return inspect.Signature([context, *own.values(), json, verbose])
+
+
+def _start_log() -> None:
+    """Turns the log on, and opens it with what a bug report needs."""
+    from reprofarm.scenario.workspace import Workspace
+
+    show_log()
+    logger.debug("reprofarm %s, Python %s at %s", VERSION, platform.python_version(), sys.executable)
+    logger.debug("command line: %s", shlex.join(_redact_argument(word) for word in sys.argv))
+    try:
+        workspace = Workspace.find()
+        logger.debug("workspace: %s", workspace.root)
+        logger.debug("pool file: %s", workspace.pool_file() or "none, so the pool is this machine")
+    except FarmError as error:
+        logger.debug("%s", error)  # a task that needs them reports this itself
+
+
+def _redact_argument(word: str) -> str:
+    """Redacts one argument. In NAME=VALUE the value is the whole rest, which a joined command line would not show."""
+    redactor = output_redactor()
+    name, equals, value = word.partition("=")
+    if not equals:
+        return redactor.text(word)
+    if name.startswith("--"):
+        return f"{name}={_redact_argument(value)}"
+    return redactor.text(f"{name}={redactor.data(value, name)}")
 
 
 @contextmanager
@@ -83,8 +120,10 @@ def reporting_errors(as_json: bool) -> Iterator[None]:
     try:
         yield
     except FarmError as error:
+        logger.debug("the task ended with an error", exc_info=True)
         _fail(str(error), error.exit_code, as_json)
     except KeyboardInterrupt:
+        logger.debug("the task was interrupted", exc_info=True)
         _fail("interrupted", INTERRUPTED, as_json)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -118,8 +157,6 @@ def _fail(message: str, exit_code: int, as_json: bool) -> None:
 
 def print_json(content: object) -> None:
     import msgspec
-
-    from reprofarm.redaction import output_redactor
 
     redacted = output_redactor().data(msgspec.to_builtins(content, enc_hook=str))
     sys.stdout.flush()

@@ -42,6 +42,9 @@ class FarmProgram(Program):
         assert self.namespace is not None
         tasks = self.namespace.tasks
         name, *rest = words or ["--help"]
+        if name == "--verbose":
+            task, arguments = self._parse(rest)
+            return task, {**arguments, "verbose": True}
         if name in ("--help", "-h", "help", "--list", "-l"):
             return self._parse([rest[0], "--help"]) if rest else self._list_tasks()
         if name == "--complete":
@@ -58,7 +61,7 @@ class FarmProgram(Program):
 
     def _list_tasks(self) -> NoReturn:
         assert self.namespace is not None
-        print(f"usage: {self.binary} TASK [--help] [--json] ...\n")
+        print(f"usage: {self.binary} TASK [--help] [--json] [--verbose] ...\n")
         for name, task in self.namespace.tasks.items():
             print(f"  {name:12}{(inspect.getdoc(task.body) or '').splitlines()[0]}")
         print(f"\n`{self.binary} TASK --help` gives a task's flags and an example.")

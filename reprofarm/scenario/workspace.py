@@ -70,15 +70,20 @@ class Workspace(Value, frozen=True):
         """$REPROFARM_POOL, else the workspace's pool.yaml, else this machine's Docker engine."""
         from reprofarm.scenario.pool_loading import load_pool
 
+        path = self.pool_file()
+        return Pool() if path is None else load_pool(path)
+
+    def pool_file(self) -> Path | None:
+        """Returns the pool file's path, or None if there is none."""
         if named := os.environ.get("REPROFARM_POOL"):
             path = _absolute(os.path.expanduser(named))
             if not os.path.exists(path):
                 raise BadInput(f"REPROFARM_POOL is {path}, which does not exist; mend the path or unset that")
-            return load_pool(path)
+            return path
         present = [path for path in (self.root / "pool.yaml", self.root / "pool.yml") if os.path.lexists(path)]
         if len(present) > 1:
             raise BadInput("holds both pool.yaml and pool.yml; keep one", file=self.root)
-        return load_pool(present[0]) if present else Pool()
+        return present[0] if present else None
 
     def _folder_name(self, name: str) -> str:
         path = Path(name)
