@@ -6,3 +6,4 @@ scenario never sees. When standard input closes, the farm is gone and the agent 
 
 WORKDIR = "/tmp/scenario"
 TRACE_FOLDER = "/tmp/.reprofarm-trace"
+SHIM_FOLDER = "/tmp/.reprofarm-bin"

@@ -8,7 +8,6 @@ import signal
 from contextlib import suppress
 from typing import Any, Iterator, Mapping, NamedTuple, Sequence
 
-from . import WORKDIR
 from .commands import HOUSEKEEPING, has_work_after, is_work, is_written_as_a_check, programs, starts_a_shell
 from .shell_steps import Step, shell_steps
 from .surroundings import read_scripts
@@ -38,7 +37,8 @@ class Ending(NamedTuple):
 class History:
     """What one command of the scenario did, as its trace tells it."""
 
-    def __init__(self, command: str, trace: Sequence[Record]) -> None:
+    def __init__(self, command: str, trace: Sequence[Record], workdir: str) -> None:
+        self._workdir = workdir
         self.trace = trace
         self._command = command
         self._is_traced = any(record.kind == "command" for record in trace)
@@ -201,13 +201,15 @@ class History:
 
     def _scripts(self, own: str = "") -> Iterator[str]:
         """Yields the texts that a command may be written in, the likeliest first. `own` is the file that bash named."""
-        yield from _read([own])
+        yield from _read(self._workdir, [own])
         yield self._command
-        yield from _read([word for step in self._steps for word in step.command.split() if word.endswith(".sh")])
-        yield from read_scripts(WORKDIR, (".sh",))
+        yield from _read(
+            self._workdir, [word for step in self._steps for word in step.command.split() if word.endswith(".sh")]
+        )
+        yield from read_scripts(self._workdir, (".sh",))
 
 
-def _read(paths: Sequence[str]) -> Iterator[str]:
+def _read(folder: str, paths: Sequence[str]) -> Iterator[str]:
     for path in dict.fromkeys(paths):
-        with suppress(OSError), open(os.path.join(WORKDIR, path), errors="replace") as script:
+        with suppress(OSError), open(os.path.join(folder, path), errors="replace") as script:
             yield script.read(2**20)

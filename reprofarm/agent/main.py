@@ -7,11 +7,12 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from typing import Any, Mapping
+from typing import Any
 
-from . import TRACE_FOLDER, WORKDIR, preflight
+from . import preflight
 from .artifacts import Outputs
 from .channel import Channel
+from .job import AgentJob
 from .log import Log
 from .processes import AGENT_NAME, Processes, oom_kills, refused_forks
 from .run import Run
@@ -22,7 +23,7 @@ HEARTBEAT_SECONDS = 5
 UNHEARD_GRACE_SECONDS = 120
 
 
-def main(job: Mapping[str, Any]) -> None:
+def main(job: AgentJob) -> None:
     channel = Channel(job["token"], sys.stdout.buffer)
     files = sys.stdin.buffer.read(job["files_bytes"])
     _take_another_name()
@@ -37,47 +38,48 @@ def main(job: Mapping[str, Any]) -> None:
     os._exit(0)
 
 
-def _work(job: Mapping[str, Any], files: bytes, channel: Channel) -> dict[str, Any]:
+def _work(job: AgentJob, files: bytes, channel: Channel) -> dict[str, Any]:
     warm = bool(job["caches"]) and any(map(os.listdir, job["caches"]))
-    unpack(files, WORKDIR, only=job["files_to_unpack"])
+    unpack(files, job["folders"]["work"], only=job["files_to_unpack"])
     counted_by = _preflight(job)
-    kills = uses_kill_9([job["launch"], *(probe.get("run", "") for probe in job["probes"])], WORKDIR)
-    outputs = Outputs(WORKDIR, job["artifacts"], job["replies"] and job["replies"]["file"])
+    kills = uses_kill_9([job["launch"], *(probe.get("run", "") for probe in job["probes"])], job["folders"]["work"])
+    outputs = Outputs(job["folders"]["work"], job["artifacts"], job["replies_file"])
     earlier_kills, earlier_refusals = oom_kills(), refused_forks()
     run = _launch(job, channel)
     evidence = _server(run) if job["ready"] else _script(run)
     evidence.update(oom_kills=oom_kills() - earlier_kills, counted_by=counted_by, caches_filled=warm)
     evidence.update(refused_forks=refused_forks() - earlier_refusals, uses_kill_9=kills)
-    evidence["disk_was_full"] = is_disk_full(WORKDIR)
+    evidence["disk_was_full"] = is_disk_full(job["folders"]["work"])
     evidence["reply_files"] = outputs.read_replies()
     outputs.send_artifacts(channel)
     evidence["notes"] = outputs.notes
     return evidence
 
 
-def _launch(job: Mapping[str, Any], channel: Channel) -> Run:
+def _launch(job: AgentJob, channel: Channel) -> Run:
     watch = None
     if job["change"]:
         from .effects import Watch  # a run without a change need not wait for it to load
 
-        watch = Watch(job["change"], job["launch"], WORKDIR)
-    tracing = Tracing(TRACE_FOLDER, environment(job["env_script"], job["env"]))
+        watch = Watch(job["change"], job["launch"], job["folders"]["work"])
+    tracing = Tracing(job["folders"]["trace"], environment(job["env_script"], job["env"], job["folders"]["shims"]))
     variables = watch.variables if watch else ()
     modules = watch.modules if watch else ()
-    # An agent whose folders were moved runs on the host itself, where site-packages is shared with other runs.
-    tracing.install(job["python_hook"], variables, modules, may_write="moved" not in job)
+    tracing.install(job["python_hook"], variables, modules, may_write=job["may_write_site_packages"])
     log = Log(job["bug"], channel, job.get("healthy"))
-    return Run(job, Processes(WORKDIR, tracing.env), log, tracing, watch)
+    return Run(job, Processes(job["folders"]["work"], tracing.env), log, tracing, watch)
 
 
-def _preflight(job: Mapping[str, Any]) -> str | None:
+def _preflight(job: AgentJob) -> str | None:
     if job["await_route"]:
         preflight.await_default_route()
     preflight.open_nodes(job["nodes"])
     if not job["device_count"]:
         return None
     # Without the scenario's variables: one that hides a device is part of the bug, not a fault of the mapping.
-    return preflight.count_devices(job["device_count"], job["tools"], environment(job["env_script"], {}))
+    return preflight.count_devices(
+        job["device_count"], job["tools"], environment(job["env_script"], {}, job["folders"]["shims"])
+    )
 
 
 def _script(run: Run) -> dict[str, Any]:

@@ -129,7 +129,7 @@ def _run(run: Run, probe: Mapping[str, Any], seconds: float, exchange: dict[str,
     copier.join(1)
     text = output.decode(errors="replace")
     exchange.update(exit_code=shell_status(status), body=text[-KEPT_CHARACTERS:])
-    history = History(probe["run"], read_trace(trace))
+    history = History(probe["run"], read_trace(trace), run.job["folders"]["work"])
     run.probe_imports.update(tuple(record.fields) for record in history.trace if record.kind == "import")
     hidden = [failure for failure in history.failures({}) if not failure["may_be_handled"]]
     if status:

@@ -113,7 +113,7 @@ class Run:
         return not listens(foreground)  # a server in the foreground never ends
 
     def _history(self) -> History:
-        return History(self.job["launch"], read_trace(self._trace))
+        return History(self.job["launch"], read_trace(self._trace), self.job["folders"]["work"])
 
     def _ends_within(self, seconds: float) -> bool:
         if self._exited.is_set():

@@ -12,11 +12,11 @@ import time
 from contextlib import suppress
 from typing import Iterator, Mapping, Sequence
 
+from . import SHIM_FOLDER
 from .processes import shell
 
 # Output must arrive as it is written, and a crash or a hang must show its Python stacks.
 _DEFAULTS = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
-_SHIMS = "/tmp/.reprofarm-bin"
 _LOW_DISK_BYTES = 64 * 2**20
 _KILL_9 = r"(?m)^[^#\n]*\b(?:p?kill|killall)(?: +-\w+){0,3} +-(?:s +)?(?:9|(?:SIG)?KILL)\b"
 _PYTHON_KILL = r"\.kill\(\)|\b(?:kill|killpg|send_signal)\((?! *os\.getpid)[^\n]{0,80}\b(?:9|SIGKILL)\b"
@@ -71,13 +71,15 @@ def read_scripts(folder: str, suffixes: tuple[str, ...]) -> Iterator[str]:
                     yield script.read(2**20)
 
 
-def environment(env_script: str | None, scenario_env: Mapping[str, str | None]) -> dict[str, str]:
+def environment(
+    env_script: str | None, scenario_env: Mapping[str, str | None], shim_folder: str = SHIM_FOLDER
+) -> dict[str, str]:
     """The image's variables, then the vendor's script, then the scenario's."""
     env = {**_DEFAULTS, **os.environ}
     if env_script and os.path.exists(env_script):
         env = _after_sourcing(env_script, env)
     if shutil.which("python", path=env.get("PATH")) != sys.executable:
-        env["PATH"] = f"{_python_shim()}:{env.get('PATH', os.defpath)}"
+        env["PATH"] = f"{_python_shim(shim_folder)}:{env.get('PATH', os.defpath)}"
     return {name: value for name, value in {**env, **scenario_env}.items() if value is not None}
 
 
@@ -90,9 +92,9 @@ def _after_sourcing(script: str, env: dict[str, str]) -> dict[str, str]:
     return {name: value for name, _, value in pairs}
 
 
-def _python_shim() -> str:
+def _python_shim(folder: str) -> str:
     """A script rather than a link, through which a virtual environment would not find itself."""
-    os.makedirs(_SHIMS, exist_ok=True)
-    with open(os.open(f"{_SHIMS}/python", os.O_WRONLY | os.O_CREAT, 0o755), "w") as shim:
+    os.makedirs(folder, exist_ok=True)
+    with open(os.open(f"{folder}/python", os.O_WRONLY | os.O_CREAT, 0o755), "w") as shim:
         shim.write(f'#!/bin/sh\nexec "{sys.executable}" "$@"\n')
-    return _SHIMS
+    return folder

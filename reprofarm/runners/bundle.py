@@ -4,84 +4,107 @@ Nothing is mounted or built in, so any image with a Python will do, on any machi
 """
 
 import json
-import marshal
 import re
-import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from reprofarm.agent import TRACE_FOLDER, WORKDIR
+from reprofarm.agent import SHIM_FOLDER, TRACE_FOLDER, WORKDIR
+from reprofarm.agent.job import AgentJob, ChangeSpec, Folders
 from reprofarm.runners.base import Job
 from reprofarm.scenario.layout import FILE_NAMES
 from reprofarm.scenario.pins import pin_name
 from reprofarm.scenario.schema import Change
+from reprofarm.value import Value
 
 _PACKAGE = Path(__file__).parents[1]
-_OWN_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}."
+# The parameters under which a reply can be compared with a recorded one.
 _COMPARABLE = {"temperature": 0, "logprobs": True, "top_logprobs": 5}
-_BOOT = """
-import gc; gc.disable()
-import json, marshal, sys
-from importlib.machinery import ModuleSpec
-sources, job = json.loads(sys.stdin.buffer.readline())
-compiled = job["compiled"].get(f"{sys.implementation.cache_tag}-{sys.version_info.releaselevel}", {})
-class Sent:
-    def find_spec(name, path, target=None):
-        return ModuleSpec(name, Sent, is_package=name.count(".") < 2) if name in sources else None
-    def create_module(spec):
-        return None
-    def exec_module(module):
-        name = module.__name__
-        code = marshal.loads(bytes.fromhex(compiled[name])) if name in compiled else None
-        exec(code or compile(sources[name], name, "exec"), vars(module))
-sys.meta_path.insert(0, Sent)
-sys.modules.update(bz2=None, lzma=None, zlib=None)  # shutil would load them, and nothing here is compressed
-for module, name, path in job.get("moved", ()):
-    setattr(__import__(module, fromlist=[name]), name, path)
-from reprofarm.agent.main import main
-gc.freeze(); gc.enable()
-main(job)
-"""
+# `pkill -f` in a launch searches command lines, so this one has few words. The rest comes on standard input.
+_RUN_FIRST_LINE = "import json, sys; exec(json.loads(sys.stdin.buffer.readline()))"
+
+
+class AgentSettings(Value, frozen=True):
+    """The runner's part of the agent's job. Each path is as the agent sees it."""
+
+    nodes: Sequence[str] = ()  # device nodes, which the agent must be able to open
+    device_count: int = 0  # how many devices the run was given
+    tools: Sequence[str] = ()  # the vendor's tools; the first that is installed must count `device_count` devices
+    env_script: str | None = None  # the vendor's shell script, which is sourced before the launch if it exists
+    await_route: bool = False  # the runner adds the isolated network after the start, and the agent waits for it
+    caches: Sequence[str] = ()  # cache folders; the evidence says whether any had files before the run
+    # Set for an agent that runs unconfined on the host. It then keeps its folders below this one, and leaves
+    # site-packages alone.
+    root: str = ""
 
 
 def agent_command(python: str) -> list[str]:
-    """Isolated from the image's packages and PYTHON* variables, and in UTF-8 whatever its locale."""
-    return [python, "-I", "-S", "-X", "utf8", "-c", _BOOT]
+    """Returns the command that starts the agent.
+
+    It ignores the image's packages and PYTHON* variables, and uses UTF-8 whatever the locale.
+    """
+    return [python, "-I", "-S", "-X", "utf8", "-c", _RUN_FIRST_LINE]
 
 
-def bundle(job: Job, token: str, from_runner: Mapping[str, Any], *, main: str | None = None) -> bytes:
-    """`main` is the source of a module to run in place of the agent's own."""
+def bundle(
+    job: Job,
+    token: str,
+    settings: AgentSettings | Mapping[str, Any],
+    *,
+    main: str | None = None,
+    extra: Mapping[str, Any] | None = None,
+) -> bytes:
+    """Returns what to write to the standard input of `agent_command`.
+
+    `main` is the source of a module to run in place of the agent's own, and `extra` has further keys of its job.
+    """
+    if not isinstance(settings, AgentSettings):
+        extra = {key: value for key, value in settings.items() if key not in AgentSettings.__struct_fields__}
+        settings = AgentSettings(**{key: value for key, value in settings.items() if key not in extra})
+    sources = _sources()
+    if main:
+        sources = {**sources, "reprofarm.agent.main": main}
+    agent_job = {**_agent_job(job, token, settings), **(extra or {})}
+    lines = [sources["reprofarm.agent.boot"], sources, agent_job]
+    return b"".join(json.dumps(line).encode() + b"\n" for line in lines) + job.files
+
+
+def _agent_job(job: Job, token: str, settings: AgentSettings) -> AgentJob:
     setup = job.setup
-    sources = {**_sources(), "reprofarm.agent.main": main} if main else _sources()
-    instructions = {
-        "token": token,
-        "files_bytes": len(job.files),
+    root = settings.root
+    return AgentJob(
+        token=token,
+        files_bytes=len(job.files),
         # Build steps leave their own copy of the files in the image, and may have removed some.
-        "files_to_unpack": FILE_NAMES if setup.build else None,
-        "launch": setup.launch,
-        "change": job.change and _to_watch(job.change),
-        "python_hook": sources["reprofarm.agent.python_hook"],
-        "env": setup.env,
-        "bug": setup.expect.bug,
-        "healthy": setup.expect.healthy,
-        "timeout": setup.run_seconds,
-        "ready": setup.ready,
-        "ready_timeout": setup.ready_seconds,
-        "probes": setup.probes,
-        "chat_defaults": _COMPARABLE if setup.reference else {},
-        "replies": setup.replies,
-        "artifacts": setup.artifacts,
-        "compiled": {} if main else agent_bytecode(job.environment.python_version),
-        **from_runner,
-    }
-    return json.dumps([sources, msgspec.to_builtins(instructions)]).encode() + b"\n" + job.files
+        files_to_unpack=list(FILE_NAMES) if setup.build else None,
+        python_hook=_sources()["reprofarm.agent.python_hook"],
+        launch=setup.launch,
+        env=dict(setup.env),
+        change=_change_spec(job.change) if job.change else None,
+        bug=msgspec.to_builtins(setup.expect.bug),
+        healthy=msgspec.to_builtins(setup.expect.healthy),
+        timeout=setup.run_seconds,
+        ready=setup.ready,
+        ready_timeout=setup.ready_seconds,
+        probes=msgspec.to_builtins(list(setup.probes)),
+        chat_defaults=_COMPARABLE if setup.reference else {},
+        replies_file=setup.replies.file if setup.replies else None,
+        artifacts=list(setup.artifacts),
+        nodes=list(settings.nodes),
+        device_count=settings.device_count,
+        tools=list(settings.tools),
+        env_script=settings.env_script,
+        await_route=settings.await_route,
+        caches=list(settings.caches),
+        folders=Folders(work=root + WORKDIR, trace=root + TRACE_FOLDER, shims=root + SHIM_FOLDER),
+        may_write_site_packages=not root,
+    )
 
 
-def _to_watch(change: Change) -> dict[str, Any]:
+def _change_spec(change: Change) -> ChangeSpec:
     """Returns the parts of a change whose effect the agent checks."""
     paths = re.findall(r"^\+\+\+ (\S+)", change.patch or "", re.MULTILINE)
     # Any part of a patched file's path may be the name of an installed module.
@@ -94,23 +117,12 @@ def _to_watch(change: Change) -> dict[str, Any]:
 
 
 def moved_to(root: str) -> dict[str, Any]:
-    """Instructions for an agent that has no /tmp of its own."""
-    moved = [
-        ("reprofarm.agent", "WORKDIR", root + WORKDIR),
-        ("reprofarm.agent", "TRACE_FOLDER", root + TRACE_FOLDER),
-        ("reprofarm.agent.surroundings", "_SHIMS", f"{root}/tmp/.reprofarm-bin"),
-    ]
-    return {"moved": moved}
+    """Returns the dictionary form of `AgentSettings.root`."""
+    return {"root": root}
 
 
-@cache
-def agent_bytecode(python_version: str) -> dict[str, dict[str, str]]:
-    """Under the kind of Python that can run it. Compiling is a fifth of the agent's work in a short run."""
-    if not python_version.startswith(_OWN_PYTHON):
-        return {}
-    agent = {name: source for name, source in _sources().items() if name.startswith("reprofarm.agent")}
-    code = {name: marshal.dumps(compile(source, name, "exec", optimize=0)).hex() for name, source in agent.items()}
-    return {f"{sys.implementation.cache_tag}-{sys.version_info.releaselevel}": code}
+def agent_bytecode(python_version: str) -> None:
+    """Does nothing: the agent is sent as source."""
 
 
 @cache

@@ -37,8 +37,7 @@ FILES = {
 
 
 @pytest.fixture
-def launched(tmp_path, monkeypatch):
-    monkeypatch.setattr(hidden_failures, "WORKDIR", str(tmp_path))
+def launched(tmp_path):
     for name, text in FILES.items():
         (tmp_path / name).write_text(text)
 
@@ -50,7 +49,7 @@ def launched(tmp_path, monkeypatch):
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         done = subprocess.run(["/bin/bash", "-c", command], cwd=tmp_path, env=tracing.env | trace, **streams)
         evidence = {"ended_by": "exit", "exit_code": done.returncode, "judged_bytes": len(done.stdout)}
-        evidence["hidden_failures"] = hidden_failures.History(command, read_trace(trace)).failures({})
+        evidence["hidden_failures"] = hidden_failures.History(command, read_trace(trace), str(tmp_path)).failures({})
         setup = Setup("reported", "image", command, Expect(bug, healthy))
         return judge(setup, msgspec.convert(evidence, Evidence), done.stdout), done.stdout.decode()
 
