@@ -8,10 +8,10 @@ import msgspec
 
 from reprofarm.errors import FarmFault
 from reprofarm.progress import Progress
+from reprofarm.runners.base import ARTIFACTS_NAME
+from reprofarm.runners.base import LOG_NAME as LOG_NAME
 from reprofarm.verdict.evidence import Evidence
 
-LOG_NAME = "log.txt"
-ARTIFACTS_NAME = "artifacts"
 _LONGEST_RECORD = 128 * 2**20
 
 

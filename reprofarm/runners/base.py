@@ -1,21 +1,53 @@
-"""What a study needs of a runner."""
+"""The base classes of all runners, and the values that a study exchanges with one.
+
+A study asks a runner through these methods and never tests its class or the name of its engine.
+"""
 
 import threading
-from collections.abc import Sequence
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import BinaryIO, Literal, Protocol
 
-from reprofarm.environment.assets.mounts import FetchedAsset
+from msgspec.structs import replace
+
+from reprofarm.containers.client import DockerEngine, engine_faults
+from reprofarm.environment.assets.mounts import FetchedAsset, fetch_assets
 from reprofarm.environment.builder import Environment
+from reprofarm.environment.catalogue import Toolkit, find_base
 from reprofarm.environment.locks.lock import Lock
+from reprofarm.environment.locks.resolver import lock_path
+from reprofarm.errors import Blocked, FarmError, FarmFault
+from reprofarm.hardware.card_checks import CardChecks
 from reprofarm.hardware.devices import Device, Machine
-from reprofarm.scenario.pool import RunnerConfig
+from reprofarm.hardware.discovery import discover
+from reprofarm.hardware.drivers import driver_warnings
+from reprofarm.hardware.leases import lease
+from reprofarm.hardware.selection import candidates, mismatch
+from reprofarm.progress import Progress
+from reprofarm.runners.card_health import watch_card_health
+from reprofarm.runners.permissions import missing_permission, models_to_fetch
+from reprofarm.scenario.changes import apply_change
+from reprofarm.scenario.pool import Pool, RunnerConfig
 from reprofarm.scenario.schema import Change, Hardware, Scenario, Setup
 from reprofarm.value import Value
+from reprofarm.verbose import get_logger
 from reprofarm.verdict.evidence import Evidence
+
+logger = get_logger(__name__)
+
+LOG_NAME = "log.txt"
+ARTIFACTS_NAME = "artifacts"
+
+# Is called with the leased devices and the warnings about them, just before a shell opens.
+ShellBanner = Callable[[tuple[Device, ...], Sequence[str]], None]
 
 
 class Job(Value, frozen=True):
+    """All that a runner needs for one run."""
+
     scenario: str
     setup: Setup  # with the change applied; its `hardware` is a request
     environment: Environment
@@ -27,6 +59,8 @@ class Job(Value, frozen=True):
 
 
 class RunnerStatus(Value, frozen=True):
+    """A runner's state and hardware, as the `runners` task shows them."""
+
     name: str
     engine: str
     state: Literal["ready", "unreachable", "unsupported"]
@@ -38,48 +72,255 @@ class RunnerStatus(Value, frozen=True):
 
 
 class EnvironmentBuilder(Protocol):
-    """Of images, or of virtual environments. It needs no hardware."""
+    """Builds images or virtual environments. It needs no hardware."""
 
     def lock(self, scenario: Scenario, setup: Setup, *, fresh: bool = False, must_write: bool = False) -> Lock:
-        """With `must_write`, a lock file that cannot be written is a FarmFault."""
+        """Returns the setup's lock. With `must_write`, a lock file that cannot be written is a FarmFault."""
 
-    def build(self, scenario: Scenario, setup: Setup, change: Change | None = None) -> Environment: ...
+    def build(self, scenario: Scenario, setup: Setup, change: Change | None = None) -> Environment:
+        """Builds the environment of the setup with the change applied, or finds it already built."""
 
     def discard(self, environment: Environment) -> None:
-        """Removes what `build` had to make for a passing step of a search. Never fails."""
+        """Removes what `build` made for one step of a search. Never fails."""
 
 
-class Runner(Protocol):
-    config: RunnerConfig
+class Runner(ABC):
+    """A place where jobs run: one machine, or a cluster.
+
+    A subclass sets `builder` in its constructor, which must contact nothing. It implements `machines` and `run`,
+    and overrides the other methods where their defaults do not fit.
+    """
+
+    builder: EnvironmentBuilder
+    # The Docker engine on which `builder` makes images. None if it makes virtual environments.
+    build_engine: DockerEngine | None = None
+    # The Docker engine that runs the containers, if the farm can reach it between runs.
+    run_engine: DockerEngine | None = None
+    # What `doctor` advises when the runner is not ready and the error has no hint of its own.
+    unreachable_hint = "check the runner's keys in pool.yaml"
+    can_open_shell = False
+
+    def __init__(self, config: RunnerConfig, pool: Pool, workspace_images: Path, progress: Progress) -> None:
+        self.config = config
+        self.pool = pool
+        self.workspace_images = workspace_images
+        self.progress = progress
+        self.fault: FarmError | None = None  # why the last `status` found the runner unreachable
+
+    # Where it builds and runs
 
     @property
-    def builder(self) -> EnvironmentBuilder: ...
+    def runs_locally(self) -> bool:
+        """Whether runs use this machine's devices and files."""
+        return False
 
-    def status(self) -> RunnerStatus: ...
+    @property
+    def builds_locally(self) -> bool:
+        """Whether builds happen on this machine, and so can read its files."""
+        return self.build_engine is None or self.build_engine.is_local
 
+    def docker_engines(self) -> tuple[DockerEngine, ...]:
+        """Returns the Docker engines that hold this runner's images between runs. Contacts nothing.
+
+        The builder's engine comes first, and then the runner's own if that is another.
+        """
+        by_host: dict[str | None, DockerEngine] = {}
+        for engine in (self.build_engine, self.run_engine):
+            if engine is not None:
+                by_host.setdefault(engine.host, engine)
+        return tuple(by_host.values())
+
+    def image_ids(self, reference: str) -> set[str]:
+        """Returns the ids that an image has on `docker_engines`. An engine that fails adds none."""
+        ids = set()
+        for engine in self.docker_engines():
+            try:
+                with engine_faults("looking for an image"):
+                    image = engine.image(reference)
+            except FarmFault:
+                logger.debug("%s: could not look for the image %s", self.config.name, reference, exc_info=True)
+                continue
+            if image:
+                ids.add(image["Id"])
+        return ids
+
+    # What it has
+
+    @abstractmethod
     def machines(self) -> Sequence[Machine]:
-        """Those that can take work: a cluster's nodes, or the one machine. Raises FarmFault if it cannot be asked."""
+        """Returns the machines that can take work: a cluster's nodes, or the one machine.
 
-    def has_hardware(self, request: Hardware) -> bool: ...
-
-    def has_driver_for(self, setup: Setup) -> bool:
-        """Whether its driver is the one that the setup names, and suits its image. Another only warns."""
-
-    def why_unsupported(self, setup: Setup) -> str | None:
-        """Why this runner could never run the setup, as a phrase that follows its name. Fetches nothing.
-
-        This and the two questions above are asked thousands of times, so they answer from what `machines` found once.
-        They raise FarmFault as it does.
+        Raises FarmFault if they cannot be listed. So do `has_hardware`, `has_driver_for` and `why_unsupported`.
+        A matrix asks those thousands of times, so a runner lists its machines once and remembers them.
         """
 
+    def status(self) -> RunnerStatus:
+        """Returns the runner's state, devices and drivers. A runner that fails is reported as unreachable."""
+        status = self.empty_status()
+        try:
+            machines = tuple(self.machines())
+        except FarmFault as fault:
+            return self.unreachable_status(status, fault)
+        devices: list[Device] = []
+        drivers: dict[str, str] = {}
+        notes: list[str] = []
+        for machine in machines:
+            devices += machine.devices
+            drivers |= machine.drivers
+            notes += machine.notes
+        return replace(status, devices=tuple(devices), drivers=drivers, notes=tuple(notes), nodes=machines)
+
+    def empty_status(self) -> RunnerStatus:
+        """Returns the status of a ready runner with no devices, for `status` to fill in."""
+        config = self.config
+        return RunnerStatus(config.name, config.engine, "ready", stand_in=config.stand_in_root is not None)
+
+    def unreachable_status(self, status: RunnerStatus, fault: FarmError) -> RunnerStatus:
+        """Returns `status` marked as unreachable, and keeps the error in `fault` for `doctor`."""
+        logger.debug("%s is unreachable", self.config.name, exc_info=fault)
+        self.fault = fault
+        return replace(status, state="unreachable", notes=(str(fault), *status.notes))
+
+    def has_hardware(self, request: Hardware) -> bool:
+        """Returns whether some machine could serve the request once its devices are free."""
+        return any(mismatch(machine, request) is None for machine in self.machines())
+
+    def has_driver_for(self, setup: Setup) -> bool:
+        """Returns whether a machine with the setup's hardware has a driver that suits the setup and its image.
+
+        A run on another driver is not blocked. It carries a warning.
+        """
+        request = setup.hardware
+        if request is None:
+            return True
+        release = toolkit_release(self.toolkit_of(setup))
+        machines = self.machines()
+        fitting = [machine for machine in machines if mismatch(machine, request) is None]
+        return any(driver_suits(machine, request, release) for machine in fitting or machines)
+
+    def toolkit_of(self, setup: Setup) -> Toolkit | None:
+        """Returns the vendor's toolkit in the setup's base image, if it has one."""
+        return find_base(setup.image, workspace_images=self.workspace_images).toolkit
+
+    def why_unsupported(self, setup: Setup) -> str | None:
+        """Returns why this runner could never run the setup, as a phrase that follows its name. Fetches nothing."""
+        return self.missing_hardware(setup) or self.missing_permission(setup)
+
+    def missing_hardware(self, setup: Setup) -> str | None:
+        """Returns what the runner has instead of the setup's hardware, or None if it has that hardware."""
+        if setup.hardware is None:
+            return None
+        reasons = []
+        for machine in self.machines():
+            reason = mismatch(machine, setup.hardware)
+            if reason is None:
+                return None
+            reasons.append(reason)
+        return ", or ".join(dict.fromkeys(reasons)) or "has no node"
+
+    def missing_permission(self, setup: Setup) -> str | None:
+        """Returns the grant or the asset that the setup needs and pool.yaml does not give, or None."""
+        return missing_permission(setup, self.config, is_local=self.runs_locally)
+
+    # What it does
+
     def prepare(self, scenario: Scenario, setup: Setup, change: Change | None) -> Environment:
-        """Makes the image available. Raises Blocked or FarmFault."""
+        """Builds the environment and makes it available to the runner. Raises Blocked or FarmFault."""
+        return self.builder.build(scenario, setup, change)
 
     def fetch_models(self, scenario: Scenario, setup: Setup, change: Change | None) -> dict[str, FetchedAsset]:
-        """Makes the models available that the runner's owner has not. Raises Blocked or FarmFault."""
+        """Downloads the models for which pool.yaml gives no path. Raises Blocked or FarmFault."""
+        changed = apply_change(setup, change) if change else setup
+        addresses = models_to_fetch(changed, self.config).values()
+        lock = lock_path(scenario, setup)
+        return fetch_assets(addresses, lock, may_write_lock=change is None, progress=self.progress)
 
+    @abstractmethod
     def run(self, job: Job, folder: Path, cancelled: threading.Event) -> Evidence:
         """Waits for devices, runs the job, and writes its log and artifacts into `folder`.
 
         Raises FarmFault unless the evidence is complete. However it returns, nothing of the job is left running.
         """
+
+    def has_image(self, image: str) -> bool:
+        """Returns whether the image with this id is where a shell would open, so that it need not be built."""
+        return False
+
+    def shell(self, job: Job, show_banner: ShellBanner, output: BinaryIO) -> int:
+        """Opens a shell where the job would run, and returns its exit code. See `can_open_shell`."""
+        raise Blocked(f"'{self.config.name}' is a {self.config.engine} runner, which cannot open a shell")
+
+
+class SingleMachineRunner(Runner):
+    """A runner with one machine, on which the farm itself leases the devices."""
+
+    @cached_property
+    def machine(self) -> Machine:
+        """The runner's machine. Raises FarmFault if it is another one and cannot be asked."""
+        return self.discover_machine(self.config.stand_in_root or "/")
+
+    def discover_machine(self, root: str) -> Machine:
+        """Finds the devices and drivers under `root`. By default that is a path on this machine."""
+        return discover(Path(root))
+
+    def machines(self) -> Sequence[Machine]:
+        """Returns the one machine."""
+        return (self.machine,)
+
+    def status(self) -> RunnerStatus:
+        """Returns the runner's state, devices and drivers. Only a cluster lists its nodes."""
+        return replace(super().status(), nodes=())
+
+    def run_with_lease(
+        self,
+        job: Job,
+        folder: Path,
+        cancelled: threading.Event,
+        run_on: Callable[[tuple[Device, ...]], Evidence],
+        *,
+        checks: CardChecks | None = None,
+        waiting_since: float | None = None,
+    ) -> Evidence:
+        """Leases devices, calls `run_on` with them, and adds to its evidence what the agent cannot know.
+
+        The cards are watched for GPU faults meanwhile. `checks` says how to reach and check them, if they are not
+        this machine's. `waiting_since` is the `time.monotonic()` at which an earlier wait for this run began.
+        """
+        checks = checks or CardChecks()
+        if waiting_since is None:
+            waiting_since = time.monotonic()
+        machine = self.machine
+        request = job.setup.hardware
+        with (
+            lease(machine, request, on_wait=self.progress.note, cancelled=cancelled, checks=checks) as devices,
+            watch_card_health(checks, machine, devices, folder / LOG_NAME) as kernel_lines,
+        ):
+            waited = round(time.monotonic() - waiting_since, 3)
+            logger.debug("%s: leased %s after %s s", self.config.name, [device.render for device in devices], waited)
+            evidence = run_on(devices)
+            return replace(
+                evidence,
+                devices=devices,
+                driver=driver_of(machine, devices),
+                kernel_lines=kernel_lines(),
+                waited_seconds=waited,
+            )
+
+
+def driver_of(machine: Machine, devices: Sequence[Device]) -> str | None:
+    """Returns the version of the driver behind a run's devices, which are all of one vendor."""
+    if not devices:
+        return None
+    return machine.drivers.get(devices[0].vendor or "")
+
+
+def toolkit_release(toolkit: Toolkit | None) -> tuple[str, str] | None:
+    """Returns a toolkit's name and version, in the form that `driver_warnings` takes."""
+    if toolkit is None:
+        return None
+    return toolkit.name, toolkit.version
+
+
+def driver_suits(machine: Machine, request: Hardware, release: tuple[str, str] | None) -> bool:
+    """Returns whether a run with this request and toolkit release would get no warning about the driver."""
+    return not driver_warnings(machine, request, candidates(machine, request), release)

@@ -26,6 +26,11 @@ class RunnerConfig(Value, frozen=True):
     namespace: str | None = None
     settings: EngineSettings | None = None  # its engine's own keys; None is their defaults
 
+    @property
+    def is_on_this_machine(self) -> bool:
+        """Whether pool.yaml puts the runner on this machine, so that its devices can be found without the network."""
+        return self.engine in ("docker", "process") and not self.host
+
 
 class Stack(Value, frozen=True):
     """A candidate for the regression matrix: a change, and the tags of the scenarios it applies to."""

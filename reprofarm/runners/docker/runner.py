@@ -3,16 +3,13 @@
 import threading
 import time
 from collections.abc import Sequence
-from functools import cached_property, partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from reprofarm.containers.client import DockerEngine, engine_faults
-from reprofarm.environment.assets.mounts import FetchedAsset, fetch_assets
 from reprofarm.environment.builder import Builder, Environment
-from reprofarm.environment.catalogue import Toolkit, find_base
-from reprofarm.environment.locks.resolver import lock_path
+from reprofarm.environment.catalogue import Toolkit
 from reprofarm.errors import FarmFault
 from reprofarm.hardware.access import Access
 from reprofarm.hardware.card_checks import BUSY_BYTES, WAIT_SECONDS, CardChecks
@@ -20,24 +17,24 @@ from reprofarm.hardware.devices import Device, Machine
 from reprofarm.hardware.drivers import driver_warnings
 from reprofarm.hardware.host import Host
 from reprofarm.hardware.leases import lease
-from reprofarm.hardware.selection import candidates, mismatch
+from reprofarm.hardware.selection import mismatch
 from reprofarm.progress import Progress
 from reprofarm.runners.agent_client import LOG_NAME
-from reprofarm.runners.base import Job, RunnerStatus
+from reprofarm.runners.base import Job, RunnerStatus, SingleMachineRunner
 from reprofarm.runners.card_health import watch_card_health
 from reprofarm.runners.docker.container_run import ContainerRun
 from reprofarm.runners.docker.local_host import host_of
-from reprofarm.runners.permissions import granted_assets, missing_permission, models_to_fetch
-from reprofarm.scenario.changes import apply_change
+from reprofarm.runners.permissions import granted_assets, missing_permission
 from reprofarm.scenario.engines.docker import Settings
 from reprofarm.scenario.pool import Pool, RunnerConfig
-from reprofarm.scenario.schema import Change, Hardware, Scenario, Setup
+from reprofarm.scenario.schema import Change, Scenario, Setup
 from reprofarm.verdict.evidence import Evidence
 
 
-class DockerRunner:
+class DockerRunner(SingleMachineRunner):
     def __init__(self, config: RunnerConfig, pool: Pool, workspace_images: Path, progress: Progress) -> None:
-        self.config, self._progress = config, progress
+        super().__init__(config, pool, workspace_images, progress)
+        self._progress = progress
         self._settings = config.settings if isinstance(config.settings, Settings) else Settings()
         self.engine = building = DockerEngine(config.host)
         self._premises, self._sender = host_of(config.name, self.engine), None
@@ -48,13 +45,16 @@ class DockerRunner:
             building = building_engine(pool)
             self._sender = Sender(building, self.engine, config.name, pool.registry, progress)
         self.builder = Builder(building, pool, workspace_images, progress, config.grants)
-        self._find_base = partial(find_base, workspace_images=workspace_images)
+        self.build_engine = building
+        self.run_engine = self.engine
         self._may_lock_memory = True
 
-    @cached_property
-    def machine(self) -> Machine:
-        """Raises FarmFault if an SSH host cannot be asked."""
-        return self._premises.discover(self.config.stand_in_root or "/")
+    @property
+    def runs_locally(self) -> bool:
+        return self.engine.is_local
+
+    def discover_machine(self, root: str) -> Machine:
+        return self._premises.discover(root)
 
     def status(self) -> RunnerStatus:
         status = RunnerStatus(self.config.name, "docker", "ready", stand_in=self.config.stand_in_root is not None)
@@ -67,18 +67,6 @@ class DockerRunner:
         except FarmFault as fault:
             return replace(status, state="unreachable", notes=(str(fault), *status.notes))
         return replace(status, notes=(*kept_out, *status.notes))
-
-    def machines(self) -> Sequence[Machine]:
-        return (self.machine,)
-
-    def has_hardware(self, request: Hardware) -> bool:
-        return mismatch(self.machine, request) is None
-
-    def has_driver_for(self, setup: Setup) -> bool:
-        if setup.hardware is None:
-            return True
-        toolkit = self._find_base(setup.image).toolkit
-        return not self._driver_warnings(setup, candidates(self.machine, setup.hardware), toolkit)
 
     def _driver_warnings(self, setup: Setup, devices: Sequence[Device], toolkit: Toolkit | None) -> list[str]:
         release = (toolkit.name, toolkit.version) if toolkit else None
@@ -100,11 +88,6 @@ class DockerRunner:
         with self._premises.visit():
             environment = self.builder.build(scenario, setup, change)
             return replace(environment, image=self._sender.send(environment.image)) if self._sender else environment
-
-    def fetch_models(self, scenario: Scenario, setup: Setup, change: Change | None) -> dict[str, FetchedAsset]:
-        addresses = models_to_fetch(apply_change(setup, change) if change else setup, self.config).values()
-        lock = lock_path(scenario, setup)
-        return fetch_assets(addresses, lock, may_write_lock=change is None, progress=self._progress)
 
     def run(self, job: Job, folder: Path, cancelled: threading.Event) -> Evidence:
         asked, machine, note = time.monotonic(), self.machine, self._progress.note

@@ -18,7 +18,7 @@ from reprofarm.hardware.devices import Machine
 from reprofarm.hardware.drivers import driver_warnings
 from reprofarm.hardware.selection import candidates
 from reprofarm.progress import Progress
-from reprofarm.runners.base import Job, RunnerStatus
+from reprofarm.runners.base import Job, Runner, RunnerStatus
 from reprofarm.runners.kubernetes.api import NO_CLIENT, has_client
 from reprofarm.runners.kubernetes.attempt import Attempt
 from reprofarm.runners.kubernetes.cluster import POLICY, Cluster
@@ -37,12 +37,13 @@ from reprofarm.verdict.evidence import Evidence
 _NO_REGISTRY = "gets its images through a registry (name one with `registry` in pool.yaml)"
 
 
-class KubernetesRunner:
+class KubernetesRunner(Runner):
     def __init__(self, config: RunnerConfig, pool: Pool, workspace_images: Path, progress: Progress) -> None:
-        self.config, self._registry, self._progress = config, pool.registry, progress
+        super().__init__(config, pool, workspace_images, progress)
+        self._registry, self._progress = pool.registry, progress
         self._settings = config.settings if isinstance(config.settings, Settings) else Settings()
         self._cluster, self._has_client = Cluster(config.namespace, self._settings), has_client()
-        self.engine = building_engine(pool)
+        self.engine = self.build_engine = building_engine(pool)
         self.builder = Builder(self.engine, pool, workspace_images, progress, config.grants)
         self._find_base = partial(find_base, workspace_images=workspace_images)
         self._lacks: dict[Hardware, str | None] = {}

@@ -7,56 +7,53 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
-from reprofarm.environment.assets.mounts import FetchedAsset, fetch_assets
-from reprofarm.environment.builder import Environment
-from reprofarm.environment.locks.resolver import lock_path
 from reprofarm.environment.venvs.builder import VenvBuilder, host_faults
 from reprofarm.files import cache_folder, named_lock
 from reprofarm.hardware.access import Access, container_access
 from reprofarm.hardware.card_checks import CardChecks
-from reprofarm.hardware.devices import Device, Machine
-from reprofarm.hardware.discovery import discover
+from reprofarm.hardware.devices import Device
 from reprofarm.hardware.drivers import driver_warnings
 from reprofarm.hardware.leases import lease
 from reprofarm.hardware.selection import candidates, mismatch
 from reprofarm.progress import Progress
 from reprofarm.runners.agent_client import LOG_NAME, AgentStreamParser
-from reprofarm.runners.base import Job, RunnerStatus
+from reprofarm.runners.base import Job, RunnerStatus, SingleMachineRunner
 from reprofarm.runners.bundle import agent_command, bundle, moved_to
 from reprofarm.runners.card_health import watch_card_health
-from reprofarm.runners.permissions import missing_permission, models_to_fetch
+from reprofarm.runners.permissions import missing_permission
 from reprofarm.runners.process.conversation import converse
 from reprofarm.runners.process.mounts import device_filters, link_caches, open_caches, run_view
 from reprofarm.runners.process.obstacles import WEAKER_ISOLATION, Obstacles
 from reprofarm.sandbox.launcher import Sandbox, Scratch, new_scratch
-from reprofarm.scenario.changes import apply_change
 from reprofarm.scenario.engines.process import Settings
 from reprofarm.scenario.pool import Pool, RunnerConfig
-from reprofarm.scenario.schema import Change, Hardware, Scenario, Setup
+from reprofarm.scenario.schema import Setup
 from reprofarm.vendors import vendor_named
 from reprofarm.verdict.evidence import Evidence
 
 _PIPES = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
 
 
-class ProcessRunner:
+class ProcessRunner(SingleMachineRunner):
+    builder: VenvBuilder
+
     def __init__(self, config: RunnerConfig, pool: Pool, workspace_images: Path, progress: Progress) -> None:
-        self.config, self._progress = config, progress
+        super().__init__(config, pool, workspace_images, progress)
+        self._progress = progress
         settings = config.settings if isinstance(config.settings, Settings) else Settings()
         self.sandbox = Sandbox(settings, [str(workspace_images.parent), _cache_root()])
         self.builder = VenvBuilder(self.sandbox, config, pool, workspace_images, progress)
         self._obstacles = Obstacles(config, self.sandbox, self.builder)
         self._cautions = tuple(filter(None, [WEAKER_ISOLATION.get(settings.isolation)]))
 
-    @cached_property
-    def machine(self) -> Machine:
-        return discover(Path(self.config.stand_in_root or "/"))
+    @property
+    def runs_locally(self) -> bool:
+        return True
 
     def status(self) -> RunnerStatus:
         machine, problem = self.machine, self._obstacles.to_any_run
@@ -70,12 +67,6 @@ class ProcessRunner:
             (*([f"It {problem}."] if problem else self._cautions), *machine.notes),
         )
 
-    def machines(self) -> Sequence[Machine]:
-        return (self.machine,)
-
-    def has_hardware(self, request: Hardware) -> bool:
-        return mismatch(self.machine, request) is None
-
     def has_driver_for(self, setup: Setup) -> bool:
         request = setup.hardware
         return request is None or not driver_warnings(self.machine, request, candidates(self.machine, request), None)
@@ -83,14 +74,6 @@ class ProcessRunner:
     def why_unsupported(self, setup: Setup) -> str | None:
         lack = setup.hardware and mismatch(self.machine, setup.hardware)
         return lack or missing_permission(setup, self.config, is_local=True) or self._obstacles.to(setup)
-
-    def prepare(self, scenario: Scenario, setup: Setup, change: Change | None) -> Environment:
-        return self.builder.build(scenario, setup, change)
-
-    def fetch_models(self, scenario: Scenario, setup: Setup, change: Change | None) -> dict[str, FetchedAsset]:
-        addresses = models_to_fetch(apply_change(setup, change) if change else setup, self.config).values()
-        lock = lock_path(scenario, setup)
-        return fetch_assets(addresses, lock, may_write_lock=change is None, progress=self._progress)
 
     def run(self, job: Job, folder: Path, cancelled: threading.Event) -> Evidence:
         asked, request = time.monotonic(), job.setup.hardware

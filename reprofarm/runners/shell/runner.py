@@ -31,7 +31,7 @@ class ShellRunner(DockerRunner):
         with self._premises.visit() as (engine, _), engine_faults("looking for the image"):
             return engine.image(image) is not None
 
-    def shell(self, job: Job, show_shell_banner: Greeting, output: BinaryIO) -> int:
+    def shell(self, job: Job, show_banner: Greeting, output: BinaryIO) -> int:
         """Returns the shell's exit code, once the container is gone and the devices are free."""
         machine, note = self.machine, self._progress.note
         with (
@@ -46,7 +46,7 @@ class ShellRunner(DockerRunner):
             )
             container = kept.open(job, devices, access, cleanup, on_terminal=is_terminal(output))
             self._may_lock_memory = kept.may_lock_memory
-            show_shell_banner(devices, self._warnings(job, devices, access))
+            show_banner(devices, self._warnings(job, devices, access))
             return attend(container, job.environment.python, output)
 
 

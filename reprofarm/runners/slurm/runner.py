@@ -18,7 +18,7 @@ from reprofarm.hardware.devices import Machine
 from reprofarm.hardware.drivers import driver_warnings
 from reprofarm.hardware.kernel_log import watching_kernel
 from reprofarm.progress import Progress
-from reprofarm.runners.base import Job, RunnerStatus
+from reprofarm.runners.base import Job, Runner, RunnerStatus
 from reprofarm.runners.docker.container_run import ContainerRun
 from reprofarm.runners.permissions import granted_assets, missing_permission, models_to_fetch
 from reprofarm.runners.shipping import building_engine
@@ -37,11 +37,15 @@ from reprofarm.verdict.evidence import Evidence
 _NO_MEMLOCK = "The engine may not lift the limit on locked memory, so the run kept its default."
 
 
-class SlurmRunner:
+class SlurmRunner(Runner):
+    unreachable_hint = "`sinfo` must work for this user; check the runner's `host` and `partition` in pool.yaml"
+
     def __init__(self, config: RunnerConfig, pool: Pool, workspace_images: Path, progress: Progress) -> None:
-        self.config, self._progress = config, progress
+        super().__init__(config, pool, workspace_images, progress)
+        self._progress = progress
         self._settings = config.settings if isinstance(config.settings, Settings) else Settings()
         building = building_engine(pool)
+        self.build_engine = building
         self.builder = Builder(building, pool, workspace_images, progress, config.grants)
         self._images = Images(building, self._settings.image_folder, pool.registry, progress)
         self._scheduler = Scheduler(config, self._settings, progress)
