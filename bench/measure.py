@@ -1,4 +1,4 @@
-"""Measures both sides in turn, so that they meet the same machine."""
+"""Times builds by the farm and by a Dockerfile. The two take turns, so that both get the same machine load."""
 
 import os
 import tempfile
@@ -15,24 +15,30 @@ from reprofarm.errors import FarmFault
 from reprofarm.progress import Progress
 from reprofarm.value import Value
 
-STEP_RATIO, DISK_SHARE, BISECTION_RATIO = 8, 0.02, 3
+STEP_RATIO = 8
+DISK_SHARE = 0.02
+BISECTION_RATIO = 3
 REPORTED = {name: version for name, _, version in (pin.partition("==") for pin in PINS)}
 CHANGES = ("httpx==0.27.2", "openai==1.99.9")
 SEARCHES = (("openai", "1.109.1", "1.100.0"), ("openai", "1.99.5", "1.100.0"), ("litellm", "1.77.7", "1.75.0"))
 
 
 class Measured(Value, frozen=True):
+    """One change or bisection, timed on both sides."""
+
     what: str
     farm_seconds: float
     dockerfile_seconds: float
     ratio: float
-    holds: bool | None  # None: shown for scale, with no mark
+    holds: bool | None  # None: shown for scale, with no target
     farm_bytes: int | None = None  # added to the disk
     dockerfile_bytes: int | None = None
     disk_share: float | None = None  # of the environment's image
 
 
 class Figures(Value, frozen=True):
+    """All the measurements of builds, and the machine that they were made on."""
+
     passed: bool
     cores: int
     load: tuple[float, float]  # before and after
@@ -43,13 +49,16 @@ class Figures(Value, frozen=True):
 
 
 def measure(progress: Progress, *, every_search: bool) -> Figures:
-    engine, load = DockerEngine(), os.getloadavg()[0]
+    """Times each change and each bisection on both sides."""
+    engine = DockerEngine()
+    load = os.getloadavg()[0]
     with engine_faults("measuring"), _scratch(engine) as farm:
         with progress.step("Building the reported environment"):
             dockerfile = DockerfileSide(engine, farm.ask("build", "base")[1]["image"])
             first_seconds, first = farm.ask("build", "trivial")
             farm.ask("build", "litellm")
-        size, measured = engine.inspect(first["image"])["Size"], []
+        size = engine.inspect(first["image"])["Size"]
+        measured = []
         for pin in CHANGES:
             with progress.step(f"Changing {pin}"):
                 measured.append(_change(engine, farm, dockerfile, pin, size))
@@ -58,8 +67,9 @@ def measure(progress: Progress, *, every_search: bool) -> Figures:
                 measured.append(_bisection(farm, dockerfile, *search))
         with progress.step("Bisecting side by side"):
             measured.append(_side_by_side(engine, measured[len(CHANGES)].dockerfile_seconds, *SEARCHES[0]))
-        loads, driver = (round(load, 1), round(os.getloadavg()[0], 1)), engine.api.info()["Driver"]
-    passed = all(each.holds is not False for each in measured)
+        loads = (round(load, 1), round(os.getloadavg()[0], 1))
+        driver = engine.api.info()["Driver"]
+    passed = all(row.holds is not False for row in measured)
     return Figures(passed, len(os.sched_getaffinity(0)), loads, driver, round(first_seconds, 2), size, measured)
 
 
@@ -71,13 +81,14 @@ def _change(engine: DockerEngine, farm: FarmSide, dockerfile: DockerfileSide, pi
     added = engine.inspect(theirs.image)["Size"] - engine.inspect(dockerfile.base)["Size"]
     image = engine.inspect(answer["image"])
     ours = image["Size"] - engine.inspect(image["Config"]["Labels"][PARENT])["Size"]
-    ratio, share = theirs.seconds / seconds, ours / size
+    ratio = theirs.seconds / seconds
+    share = ours / size
     holds = ratio >= STEP_RATIO and share < DISK_SHARE
     return Measured(pin, seconds, theirs.seconds, ratio, holds, ours, added, share)
 
 
 def _bisection(farm: FarmSide, dockerfile: DockerfileSide, package: str, good: str, bad: str) -> Measured:
-    """The Dockerfile's side makes the runs that the farm's search chose, and both make one at a time."""
+    """Times a bisection. The Dockerfile's side makes the runs that the farm chose, and both make one at a time."""
     search = ("--package", package, "--good", good, "--bad", bad, "--jobs", "1", "--fresh")
     seconds, answer = farm.ask("bisect", "litellm", *search)
     runs = [(step, run) for step in answer["steps"] for run in step["results"]]
@@ -87,12 +98,13 @@ def _bisection(farm: FarmSide, dockerfile: DockerfileSide, package: str, good: s
     steps = [dockerfile.step(farm.packages(run), SCRIPTS["litellm"]) for _, run in runs]
     if answer["verdict"] != "found" or [step.verdict for step in steps] != [step["verdict"] for step, _ in runs]:
         raise FarmFault(f"the two sides did not agree on {package}")
-    theirs, what = sum(step.seconds for step in steps), f"bisect {package} {bad} to {good}, {len(runs)} runs"
+    theirs = sum(step.seconds for step in steps)
+    what = f"bisect {package} {bad} to {good}, {len(runs)} runs"
     return Measured(what, seconds, theirs, theirs / seconds, theirs / seconds >= BISECTION_RATIO)
 
 
 def _side_by_side(engine: DockerEngine, dockerfile_seconds: float, package: str, good: str, bad: str) -> Measured:
-    """The first search as a user gets it, with several runs at once, from empty caches again."""
+    """Times the first search as a user gets it, with several runs at once, from empty caches again."""
     with _scratch(engine) as farm:
         farm.ask("build", "litellm")
         seconds, answer = farm.ask("bisect", "litellm", "--package", package, "--good", good, "--bad", bad)
@@ -102,7 +114,7 @@ def _side_by_side(engine: DockerEngine, dockerfile_seconds: float, package: str,
 
 @contextmanager
 def _scratch(engine: DockerEngine) -> Iterator[FarmSide]:
-    """Every image of both sides inherits the base's label, and goes by it."""
+    """Yields an empty workspace. Afterwards it removes both sides' images, which inherit a label from the base."""
     salt = os.urandom(4).hex()
     with tempfile.TemporaryDirectory() as root:
         farm = FarmSide(Path(root), salt)

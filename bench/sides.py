@@ -28,16 +28,19 @@ SCRIPTS = {
 
 
 class Step(NamedTuple):
+    """One build and run on the Dockerfile's side."""
+
     seconds: float
     verdict: str
     image: str
 
 
 class FarmSide:
-    """A new process for each question, in a workspace with empty caches."""
+    """Runs the farm's tasks, each in a new process, in a workspace with empty caches."""
 
     def __init__(self, root: Path, salt: str) -> None:
-        self.volume, self._root = f"{LABEL}-wheels-{salt}", root
+        self.volume = f"{LABEL}-wheels-{salt}"
+        self._root = root
         own = {"REPROFARM_WORKSPACE": root, "REPROFARM_CACHE": root / "cache", "REPROFARM_WHEEL_VOLUME": self.volume}
         self._env = {name: str(value) for name, value in {**os.environ, **own}.items() if name != "REPROFARM_POOL"}
         self._write("images/bench/Dockerfile", f"FROM python-3.11\nLABEL {MARK}={salt}\n")
@@ -50,6 +53,7 @@ class FarmSide:
         (self._root / path).write_text(text)
 
     def ask(self, *words: str) -> tuple[float, Any]:
+        """Runs a task, and returns its seconds and its JSON."""
         began = time.monotonic()
         done = subprocess.run([sys.executable, TASKS, *words, "--json"], env=self._env, capture_output=True, text=True)
         if done.returncode > 1:
@@ -57,6 +61,7 @@ class FarmSide:
         return time.monotonic() - began, json.loads(done.stdout)
 
     def packages(self, run: str) -> dict[str, str]:
+        """Returns the locked versions of a stored run."""
         result = json.loads((self._root / "results" / run / "result.json").read_bytes())
         return {name: package["version"] for name, package in result["environment"]["lock"]["packages"].items()}
 
@@ -67,10 +72,11 @@ def _scenario(script: str, pins: Sequence[str]) -> str:
 
 
 class DockerfileSide:
-    """`FROM`, `RUN pip install`, `docker run`. It is handed the farm's versions, so pip need not search for them."""
+    """Builds with `RUN pip install`, and runs the image. It gets the farm's versions, so pip need not search."""
 
     def __init__(self, engine: DockerEngine, base: str) -> None:
-        self._api, self._settings = engine.api, read_host_settings()
+        self._api = engine.api
+        self._settings = read_host_settings()
         # The host's settings go in once, untimed, so that a step's Dockerfile has only its one RUN.
         variables = self._settings.variables("/ca.pem").items()
         env = " ".join(f"{name}={json.dumps(value)}" for name, value in variables)
@@ -78,16 +84,23 @@ class DockerfileSide:
         self.base = self._build(recipe, {"ca.pem": self._settings.ca_bundle})
 
     def step(self, packages: Mapping[str, str], script: str) -> Step:
+        """Builds an image with these packages, and runs the script in it."""
         began = time.monotonic()
         pins = " ".join(f"{name}=={version}" for name, version in packages.items())
         image = self._build(f"FROM {self.base}\nRUN pip install --no-cache-dir {pins}\n", {})
         container = self._api.create_container(image, ["python", "-c", script], network_disabled=True)["Id"]
         try:
             self._api.start(container)
-            status, log = self._api.wait(container)["StatusCode"], self._api.logs(container)
+            status = self._api.wait(container)["StatusCode"]
+            log = self._api.logs(container)
         finally:
             self._api.remove_container(container, force=True)
-        verdict = "reproduced" if ERROR.encode() in log else "different" if status else "clean"
+        if ERROR.encode() in log:
+            verdict = "reproduced"
+        elif status:
+            verdict = "different"
+        else:
+            verdict = "clean"
         return Step(time.monotonic() - began, verdict, image)
 
     def _build(self, recipe: str, files: Mapping[str, bytes]) -> str:
@@ -97,6 +110,6 @@ class DockerfileSide:
             self._api.build(fileobj=context, custom_context=True, network_mode=network, forcerm=True, decode=True)
         )
         if any("error" in event for event in events):
-            said = "".join(event.get("stream") or event.get("error") or "" for event in events)
-            raise FarmFault(f"the Dockerfile did not build: {self._settings.redact(said)[-1000:]}")
+            output = "".join(event.get("stream") or event.get("error") or "" for event in events)
+            raise FarmFault(f"the Dockerfile did not build: {self._settings.redact(output)[-1000:]}")
         return str([event["aux"]["ID"] for event in events if "aux" in event][-1])

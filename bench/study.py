@@ -11,6 +11,7 @@ from reprofarm.views.live_progress import LiveProgress
 
 
 def run_bench(only: str | None, *, every_search: bool) -> Answer:
+    """Runs one half of the bench, or both. The exit code is 1 if a target is missed."""
     if only not in (None, "runs", "builds"):
         raise BadInput("--only takes runs or builds")
     overhead = [] if only == "builds" else measure_overhead(LiveProgress())

@@ -11,9 +11,9 @@ pytestmark = pytest.mark.docker
 
 
 def is_plain_fault(output, cause=""):
-    told = output.json.get("error") or output.json["reason"]
+    message = output.json.get("error") or output.json["reason"]
     has_no_verdict = output.code == 3 and output.json.get("verdict", "error") == "error"
-    return has_no_verdict and cause in told and "Traceback" not in output.err
+    return has_no_verdict and cause in message and "Traceback" not in output.err
 
 
 @needs_root
@@ -39,7 +39,7 @@ def test_a_full_disk_under_the_cache_is_named(workspace, tmp_path, monkeypatch):
         with filled(disk):
             output = workspace.cli("repro", workspace.name, "--json")
             assert len(workspace.cli("list", "--json").json["scenarios"]) == 2
-        assert output.code == 0 or is_plain_fault(output, "No space left"), output
+        assert is_plain_fault(output, "No space left"), output
 
 
 @pytest.mark.slow

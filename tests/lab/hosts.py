@@ -35,7 +35,7 @@ _PRIVATE = ("/run", "/var/lib", "/var/log")
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _CGROUPS = Path("/sys/fs/cgroup")
 _SWITCH = "switch"
-# Process 1 reads the lab's lifeline, so even a lab that is killed outright leaves nothing running.
+# Process 1 reads a pipe that only the lab holds open, so even a lab that is killed outright leaves nothing running.
 _BOOT = """
 set -e
 home=$1; lab=$2; hostname "$3"; shift 3
@@ -47,7 +47,7 @@ for folder; do mount --bind "$home/files$folder" "$folder"; done
 mount --make-rshared /
 ip link set lo up
 echo "$pid $(readlink /proc/self/ns/pid)" >"$home/pid.new" && mv "$home/pid.new" "$home/pid"
-exec docker-init -- cat "$lab/lifeline"
+exec docker-init -- cat "$lab/alive"
 """
 
 
@@ -143,7 +143,7 @@ class Host:
             self.run(*load, stdin=archive.stdout)
 
     def unplug(self):
-        """Its packets are lost and nobody is told, as with a pulled cable."""
+        """Drops its packets without any error, as a pulled cable does."""
         self.lab.host(_SWITCH).run("ip", "link", "set", f"port{self._number}", "nomaster")
 
     def plug_in(self):
@@ -280,8 +280,8 @@ def open_lab():
     with ExitStack() as cleanup:
         cleanup.callback(shutil.rmtree, lab.folder)
         lab.folder.chmod(0o755)
-        os.mkfifo(lab.folder / "lifeline")
-        cleanup.callback(os.close, os.open(lab.folder / "lifeline", os.O_RDWR))
+        os.mkfifo(lab.folder / "alive")
+        cleanup.callback(os.close, os.open(lab.folder / "alive", os.O_RDWR))
         cleanup.callback(lab._remove_hosts)
         lab.install("iproute2")
         lab._connect(cleanup)
