@@ -1,9 +1,13 @@
-"""Runs inside the container: preflight, launch, wait, probe, record. Python 3.8's standard library only.
+"""The agent: the program that runs one scenario inside its container, and reports what happened.
 
-The job arrives on standard input, and records leave on standard output, each line under a token that the
-scenario never sees. When standard input closes, the farm is gone and the agent ends the run.
+It runs on the image's own Python, so it uses only the standard library of 3.8, and the `logs` package. `boot` loads
+it, `job` describes its input, and `main` has its steps in order. It sends records to the farm through `channel`, and
+ends the run when its standard input closes. It decides when to stop a run, but the verdict is left to the farm.
+
+To add a condition of `expect.bug`, start at `logs/conditions.py`.
 """
 
+# The agent's folders in a container. The agent itself takes them from its job.
 WORKDIR = "/tmp/scenario"
 TRACE_FOLDER = "/tmp/.reprofarm-trace"
 SHIM_FOLDER = "/tmp/.reprofarm-bin"

@@ -1,4 +1,8 @@
-"""The agent's side of the connection to the farm."""
+"""Sends the agent's records to the farm, where `runners/agent_client.py` reads them.
+
+A record is one line: the job's token, the record's kind, and its data in Base64. The scenario never sees the token, so
+nothing that it prints is taken for a record. The kinds are `log`, `file`, `data`, `beat` and `evidence`.
+"""
 
 from __future__ import annotations
 
@@ -16,57 +20,62 @@ _LOG_CHUNK_BYTES = 2880
 
 
 class Channel:
-    """Records are written by a thread of their own, so that a farm that stops reading does not hold up the scenario."""
+    """The agent's output. A thread of its own writes it, so a farm that stops reading does not block the scenario."""
 
     def __init__(self, token: str, output: BinaryIO) -> None:
-        self._token, self._output = token.encode(), output
-        self._waiting: deque[tuple[str, bytes]] = deque()
-        self._changed = threading.Condition()
         self.last_sent = time.monotonic()
-        threading.Thread(target=self._write_all, daemon=True).start()
+        self._token = token.encode()
+        self._output = output
+        self._queue: deque[tuple[str, bytes]] = deque()
+        self._queue_changed = threading.Condition()
+        threading.Thread(target=self._write_forever, daemon=True).start()
 
     def send(self, kind: str, data: bytes = b"") -> None:
-        """Returns once the record, and all before it, are written."""
-        self._add(kind, data)
+        """Sends a record, and returns once it is written."""
+        self._enqueue(kind, data)
         self.drain()
 
-    def send_log(self, data: bytes) -> None:
-        """Returns at once. What waits is bounded, since the log is."""
-        for start in range(0, len(data), _LOG_CHUNK_BYTES):
-            self._add("log", data[start : start + _LOG_CHUNK_BYTES])
-
-    def drain(self) -> None:
-        with self._changed:
-            self._changed.wait_for(lambda: not self._waiting)
-
-    def _add(self, kind: str, data: bytes) -> None:
-        with self._changed:
-            self._waiting.append((kind, data))
-            self._changed.notify_all()
-
-    def _write_all(self) -> None:
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._waiting)
-                kind, data = self._waiting[0]
-            try:
-                self._output.write(b" ".join((b"\n" + self._token, kind.encode(), binascii.b2a_base64(data))))
-                self._output.flush()
-            except OSError:
-                os._exit(1)  # the farm is gone
-            self.last_sent = time.monotonic()
-            with self._changed:
-                self._waiting.popleft()
-                self._changed.notify_all()
-
     def send_json(self, kind: str, content: Any) -> None:
+        """Sends a record whose data is JSON."""
         self.send(kind, json.dumps(content).encode())
 
     def send_file(self, name: str, file: BinaryIO, limit: int) -> int:
-        """Sends at most `limit` bytes, and returns how many."""
+        """Sends at most `limit` bytes of a file, and returns how many."""
         self.send_json("file", name)
         sent = 0
         while chunk := file.read(min(CHUNK_BYTES, limit - sent)):
             self.send("data", chunk)
             sent += len(chunk)
         return sent
+
+    def send_log(self, data: bytes) -> None:
+        """Queues a piece of the log, and returns at once. The queue is bounded, since the log is."""
+        for start in range(0, len(data), _LOG_CHUNK_BYTES):
+            self._enqueue("log", data[start : start + _LOG_CHUNK_BYTES])
+
+    def drain(self) -> None:
+        """Waits until every queued record is written."""
+        with self._queue_changed:
+            self._queue_changed.wait_for(lambda: not self._queue)
+
+    def _enqueue(self, kind: str, data: bytes) -> None:
+        with self._queue_changed:
+            self._queue.append((kind, data))
+            self._queue_changed.notify_all()
+
+    def _write_forever(self) -> None:
+        while True:
+            with self._queue_changed:
+                self._queue_changed.wait_for(lambda: self._queue)
+                kind, data = self._queue[0]
+            # The first newline ends any partial line that the scenario wrote to the same output.
+            record = b"\n%b %b %b" % (self._token, kind.encode(), binascii.b2a_base64(data))
+            try:
+                self._output.write(record)
+                self._output.flush()
+            except OSError:
+                os._exit(1)  # the farm is gone
+            self.last_sent = time.monotonic()
+            with self._queue_changed:
+                self._queue.popleft()
+                self._queue_changed.notify_all()

@@ -1,4 +1,4 @@
-"""Tells a scenario's work from the housekeeping around it, such as `cd`, `tee`, `pkill` and `rocm-smi`."""
+"""Reads shell commands, to separate a scenario's work from housekeeping such as `cd`, `tee` and `rocm-smi`."""
 
 from __future__ import annotations
 
@@ -21,7 +21,9 @@ HOUSEKEEPING = frozenset(_HOUSEKEEPING.split())
 _WRAPPERS = ("command", "env", "exec", "nice", "nohup", "numactl", "stdbuf", "sudo", "taskset", "time", "timeout")
 _KEYWORDS = ("if", "then", "elif", "else", "fi", "while", "until", "do", "done", "esac")
 _SHELLS = ("bash", "sh", "dash", "zsh", "setsid")
+# A word of a command, or a separator between commands.
 _WORD = r"""(?:"(?:\\.|[^"\\])*"?|'[^']*'?|\$\([^)]*\)?|[<>]&|&>|\\.|[^\s;&|(){}"'\\]|(?<=\$)\{[^}]*\})+|[;&|]"""
+# An option, a number or duration, a redirection, an assignment, or `!`.
 _NOT_A_PROGRAM = r"-|\.?\d+[\d.,smh-]*$|\d*&?[<>]|\w+(?:\[.*\])?\+?=|!$"
 _MOST_WORDS = 12
 # A condition, a negation, or a substitution whose result is only printed.
@@ -44,45 +46,57 @@ def programs(command: str) -> list[str]:
             awaits_program = True
         elif previous == "-m" and word == "pip" and names:
             names[-1] = word
-        elif awaits_program and not (
-            name in _WRAPPERS + _KEYWORDS or re.match(_NOT_A_PROGRAM, word) or previous in (">", "-u")
-        ):
-            if name == "setsid" and not following.startswith("-"):
-                continue  # with an option it may fork, and then it ends before its program does
-            names.append("uv run" if (name, following) == ("uv", "run") else name)
+        elif awaits_program and not _precedes_the_program(name, word, previous, following):
+            if name == "uv" and following == "run":
+                name = "uv run"
+            names.append(name)
             awaits_program = False
     return names
 
 
+def _precedes_the_program(name: str, word: str, previous: str, following: str) -> bool:
+    """Returns whether a word at the start of a command is not yet its program."""
+    if name in _WRAPPERS or name in _KEYWORDS or re.match(_NOT_A_PROGRAM, word) or previous in (">", "-u"):
+        return True
+    # With an option, `setsid` may fork and end before its program does, so then it counts as the program itself.
+    return name == "setsid" and not following.startswith("-")
+
+
 def is_work(command: str) -> bool:
+    """Returns whether the command runs any program that is not housekeeping."""
     if command.startswith(("[[", "((", "for ", "case ", "select ", "ray stop")):
         return False
     return any(name not in HOUSEKEEPING for name in programs(command))
 
 
 def has_work_after(command: str, scripts: Iterable[str]) -> bool:
-    """Whether the first script that has the command has work on a later line, or later on the same one."""
-    script = next((text for text in scripts if command in text), "")
-    rest = script.partition(command)[2].replace("\\\n", " ")
-    return any(is_work(line.strip()) for line in rest.split("\n") if not line.lstrip().startswith("#"))
+    """Returns whether the first script that has the command has work after it."""
+    for script in scripts:
+        if command in script:
+            rest = script.partition(command)[2].replace("\\\n", " ")
+            lines = [line.strip() for line in rest.split("\n")]
+            return any(is_work(line) for line in lines if not line.startswith("#"))
+    return False
 
 
 def starts_a_shell(command: str) -> bool:
-    """Whether the command's own success may only mean that it put its work in the background."""
+    """Returns whether the command runs a shell, whose success may only mean that it put work in the background."""
     return any(name in _SHELLS or name.endswith(".sh") for name in programs(command))
 
 
 def is_written_as_a_check(command: str, scripts: Iterable[str]) -> bool:
-    """Whether the first script that has the command acts on its failure: it is after `if` or before `||`, say.
+    """Returns whether the first script that has the command acts on its failure, as after `if` or before `||`.
 
-    bash gives back a command with its own spacing, so only the words before the first redirection are sought.
+    bash reports a command with its own spacing, so only the words before the first redirection are searched for.
     """
-    words = re.split(r"\s(?:\d*|&)[<>]", command)[0].split()[:_MOST_WORDS]
+    before_redirection = re.split(r"\s(?:\d*|&)[<>]", command)[0]
+    words = before_redirection.split()[:_MOST_WORDS]
     if not words:
         return False
-    sought = re.compile(r"(?<![\w.-])" + r"(?:\s|\\\n)+".join(map(re.escape, words)) + r"(?![\w.])")
+    spaced_words = r"(?:\s|\\\n)+".join(map(re.escape, words))
+    pattern = re.compile(rf"(?<![\w.-]){spaced_words}(?![\w.])")
     for script in scripts:
-        starts = [found.start() for found in sought.finditer(script)]
+        starts = [match.start() for match in pattern.finditer(script)]
         if starts:
             return any(_is_checked_at(script, start) for start in starts)
     return False

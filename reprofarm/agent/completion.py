@@ -10,6 +10,8 @@ from typing import Any, Iterator
 Event = Any  # one JSON value of an answer
 
 _DONE = "[DONE]"
+_NOT_A_COMPLETION = "answered with something other than a chat completion"
+_NO_CHANCE = -9999.0  # a log probability
 _DECODER = json.JSONDecoder(strict=False)
 _NEXT_VALUE = re.compile(r"[^\s\0\ufeff]")
 _STARTS_AS_JSON = re.compile(r'\s*\[?\s*\{\s*"')
@@ -29,7 +31,8 @@ class NoReply(Exception):
 
 def check_answer(body: str, is_stream: bool) -> list[dict[str, Any]]:
     """Returns the JSON objects of any answer. Raises NoReply if it reports an error or was cut off."""
-    values = list(_stream_events(body) if is_stream else _json_values(body))
+    parse = _stream_events if is_stream else _json_values
+    values = list(parse(body))
     events = [value for value in values if isinstance(value, dict)]
     for event in events:
         if _is_error(event):
@@ -50,10 +53,12 @@ def replies_in(events: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Returns a reply for each choice in the events of a checked answer. Raises NoReply if there is none."""
     try:
         replies = [_reply(number, parts) for number, parts in sorted(_choices(events).items())]
-    except (ValueError, TypeError, KeyError, AttributeError):
-        raise NoReply("answered with something other than a chat completion") from None
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        raise NoReply(_NOT_A_COMPLETION) from error
+    if not events:
+        raise NoReply(_NOT_A_COMPLETION)
     if not replies:
-        raise NoReply("answered with no choices" if events else "answered with something other than a chat completion")
+        raise NoReply("answered with no choices")
     return replies
 
 
@@ -67,7 +72,10 @@ def native_text(events: list[dict[str, Any]]) -> str:
             pieces.append(event.get("content"))
         elif "done" in event:  # Ollama
             message = event.get("message")
-            pieces.append(message.get("content") if isinstance(message, dict) else event.get("response"))
+            if isinstance(message, dict):
+                pieces.append(message.get("content"))
+            else:
+                pieces.append(event.get("response"))
         elif event.get("type") == "message" or event.get("object") == "response":
             # Anthropic's messages and OpenAI's responses, where they come whole
             pieces += [part.get("text") for part in _objects_in(event) if part.get("type") in ("text", "output_text")]
@@ -75,9 +83,9 @@ def native_text(events: list[dict[str, Any]]) -> str:
 
 
 def has_nan(events: list[dict[str, Any]]) -> bool:
-    """Whether an answer has NaN among its numbers. Some servers write it into an embedding as null."""
-    for each in _objects_in(events):
-        for key, value in each.items():
+    """Returns whether an answer has NaN among its numbers. Some servers write it into an embedding as null."""
+    for fields in _objects_in(events):
+        for key, value in fields.items():
             values = value if isinstance(value, list) else [value]
             if any(isinstance(number, float) and math.isnan(number) for number in values):
                 return True
@@ -87,6 +95,7 @@ def has_nan(events: list[dict[str, Any]]) -> bool:
 
 
 def _objects_in(value: Any) -> Iterator[dict[str, Any]]:
+    """Yields each JSON object in the value, at any depth."""
     if isinstance(value, dict):
         yield value
         value = list(value.values())
@@ -116,13 +125,14 @@ def _stream_events(body: str) -> Iterator[Event]:
         field, _, data = line.partition(":")
         data = data.strip()
         if field == "error" or (field == "event" and data == "error"):
-            raise NoReply(f"answered with an error: {' '.join(body[body.rfind(line) :].split())[:300]}")
+            rest = " ".join(body[body.rfind(line) :].split())
+            raise NoReply(f"answered with an error: {rest[:300]}")
         if field == "data":
             try:
                 yield json.loads(data)
-            except (ValueError, RecursionError):
+            except (ValueError, RecursionError) as error:
                 if data.startswith('{"') and body.rstrip().endswith(data):
-                    raise NoReply("broke off its stream") from None
+                    raise NoReply("broke off its stream") from error
                 yield data
         elif line.startswith("{"):  # a server that fails early sends a plain body under a stream's content type
             yield from _json_values(line)
@@ -138,7 +148,7 @@ def _json_values(body: str) -> Iterator[Event]:
             value, position = _DECODER.raw_decode(body, found.start())
         except json.JSONDecodeError as error:
             if error.msg.startswith("Unterminated") or _PART_OF_A_VALUE.fullmatch(body, error.pos):
-                raise NoReply("broke off its answer") from None
+                raise NoReply("broke off its answer") from error
             return
         except (ValueError, RecursionError):
             return
@@ -168,22 +178,26 @@ def _finish_reasons(event: dict[str, Any]) -> Iterator[object]:
 
 
 def _is_unfinished(events: list[dict[str, Any]]) -> bool:
-    """Whether a stream without `[DONE]` lacks the other sign of its end. One of unknown form has no such sign."""
+    """Returns whether a stream without `[DONE]` also lacks its form's own end mark. An unknown form has none."""
     if any(_finish_reason(parts) is None for parts in _choices(events).values()):
         return True
     types = [event.get("type") for event in events]
     for opening, closings in _CLOSING_TYPES.items():
         if opening in types and not any(closing in types for closing in closings):
             return True
-    if events and events[-1].get("stop") is False:  # llama.cpp's /completion
+    if not events:
+        return False
+    if events[-1].get("stop") is False:  # llama.cpp's /completion
         return True
-    meta = events[-1].get("meta_info") if events else None
+    meta = events[-1].get("meta_info")  # SGLang's /generate
     return isinstance(meta, dict) and meta.get("finish_reason", "") is None
 
 
 def _choices_of(event: dict[str, Any]) -> list[dict[str, Any]]:
     choices = event.get("choices")
-    return [choice for choice in choices if isinstance(choice, dict)] if isinstance(choices, list) else []
+    if not isinstance(choices, list):
+        return []
+    return [choice for choice in choices if isinstance(choice, dict)]
 
 
 def _choices(events: list[dict[str, Any]]) -> dict[int, list[dict[str, Any]]]:
@@ -201,12 +215,20 @@ def _index(item: dict[str, Any], position: int) -> int:
 
 
 def _finish_reason(parts: list[dict[str, Any]]) -> str | None:
-    return next((str(part["finish_reason"]) for part in reversed(parts) if part.get("finish_reason")), None)
+    for part in reversed(parts):
+        if part.get("finish_reason"):
+            return str(part["finish_reason"])
+    return None
 
 
 def _reply(number: int, parts: list[dict[str, Any]]) -> dict[str, Any]:
-    messages = [part.get("message") or part.get("delta") or {"content": part.get("text")} for part in parts]
-    steps = [step for part in parts for step in (part.get("logprobs") or {}).get("content") or ()]
+    """Returns one choice in the JSON form of the farm's `Reply`."""
+    messages = []
+    steps: list[dict[str, Any]] = []  # one for each token
+    for part in parts:
+        messages.append(part.get("message") or part.get("delta") or {"content": part.get("text")})
+        logprobs = part.get("logprobs") or {}
+        steps += logprobs.get("content") or ()
     content = _joined(messages, "content") or _joined(messages, "refusal")
     reasoning = _joined(messages, "reasoning_content") or _joined(messages, "reasoning")
     arguments = _tool_arguments(messages)
@@ -232,7 +254,10 @@ def _joined(messages: list[dict[str, Any]], key: str) -> str:
     texts = []
     for message in messages:
         value = message.get(key) or ""
-        texts += [part.get("text") or "" for part in value] if isinstance(value, list) else [value]
+        if isinstance(value, list):
+            texts += [part.get("text") or "" for part in value]
+        else:
+            texts.append(value)
     return "".join(texts)
 
 
@@ -240,15 +265,32 @@ def _tool_arguments(messages: list[dict[str, Any]]) -> list[str]:
     """Returns the arguments of each tool call, as text."""
     calls: dict[int, str] = {}
     for message in messages:
-        old_style = [{"function": message["function_call"]}] if message.get("function_call") else []
-        for position, call in enumerate(message.get("tool_calls") or old_style):
-            piece = (call.get("function") or {}).get("arguments") or ""
+        for position, call in enumerate(_tool_calls(message)):
+            function = call.get("function") or {}
+            piece = function.get("arguments") or ""
+            if not isinstance(piece, str):
+                piece = json.dumps(piece)
             index = _index(call, position)
-            calls[index] = calls.get(index, "") + (piece if isinstance(piece, str) else json.dumps(piece))
+            calls[index] = calls.get(index, "") + piece
     return list(calls.values())
 
 
+def _tool_calls(message: dict[str, Any]) -> Any:
+    if message.get("tool_calls"):
+        return message["tool_calls"]
+    if message.get("function_call"):  # the older form
+        return [{"function": message["function_call"]}]
+    return []
+
+
 def _alternatives(step: dict[str, Any]) -> dict[str, float]:
-    """A broken model gives NaN or null, which is taken as no chance at all."""
-    pairs = [(str(each["token"]), each.get("logprob")) for each in (*reversed(step.get("top_logprobs") or ()), step)]
-    return {token: float(value) if value is not None and -1e4 < value < 1e4 else -9999.0 for token, value in pairs}
+    """Returns the log probability of each candidate for one token, the chosen one included."""
+    logprobs = {}
+    for candidate in (*reversed(step.get("top_logprobs") or ()), step):
+        token = str(candidate["token"])
+        value = candidate.get("logprob")
+        if value is not None and -1e4 < value < 1e4:
+            logprobs[token] = float(value)
+        else:
+            logprobs[token] = _NO_CHANCE  # a broken model gives NaN or null
+    return logprobs

@@ -1,4 +1,7 @@
-"""Checks that the run got what it was promised, since "no device found" can be the bug or the farm's mistake."""
+"""Checks the container's devices and network before the launch.
+
+"No device found" could be the bug or the farm's mistake, so the farm's mistakes are ruled out first.
+"""
 
 from __future__ import annotations
 
@@ -9,10 +12,11 @@ import subprocess
 import time
 from typing import Mapping, Sequence
 
-from .surroundings import NotReady
+from .workdir import NotReady
 
 _ROUTE_SECONDS = 60
 _TOOL_SECONDS = 120
+_VENDOR_PATH = "/opt/rocm/bin:/opt/dtk/bin:/opt/hyhal/bin"
 # A tool's arguments, and what it prints once for each device.
 _LISTINGS = {
     "rocminfo": ((), r"^\s*Device Type:\s+(?:GPU|DCU|HCU)\b"),
@@ -23,40 +27,50 @@ _LISTINGS = {
 
 
 def open_nodes(nodes: Sequence[str]) -> None:
+    """Raises NotReady if one of the device nodes cannot be opened."""
     for node in nodes:
         try:
             os.close(os.open(node, os.O_RDWR))
         except OSError as error:
-            raise NotReady(f"user {os.getuid()} cannot open {node} in the container: {error.strerror}") from None
+            raise NotReady(f"user {os.getuid()} cannot open {node} in the container: {error.strerror}") from error
 
 
 def count_devices(expected: int, tools: Sequence[str], env: Mapping[str, str]) -> str | None:
-    """Has the first of the vendor's tools that the image has count the devices, and returns its name."""
-    path = f"{env.get('PATH', '')}:/opt/rocm/bin:/opt/dtk/bin:/opt/hyhal/bin"
-    tool, program = next(((tool, found) for tool in tools if (found := shutil.which(tool, path=path))), (None, ""))
-    if tool is None:
-        return None
-    arguments, each_device = _LISTINGS[tool]
-    said = _output([program, *arguments], env)
-    seen = len(re.findall(each_device, said, re.MULTILINE))
-    # Only rocminfo asks the runtime. The others read sysfs, which also shows cards that are not mapped.
-    if seen < expected or (seen > expected and tool == "rocminfo"):
-        raise NotReady(f"{tool} counts {seen} device(s) in the container, but {expected} were mapped: {said[-300:]}")
-    return tool
+    """Counts the devices with the first of the vendor's tools that is installed, and returns that tool's name.
+
+    Returns None if there is no such tool. Raises NotReady if the count is wrong.
+    """
+    path = f"{env.get('PATH', '')}:{_VENDOR_PATH}"
+    for tool in tools:
+        program = shutil.which(tool, path=path)
+        if program:
+            _check_count(tool, program, expected, env)
+            return tool
+    return None
 
 
-def _output(command: list[str], env: Mapping[str, str]) -> str:
+def _check_count(tool: str, program: str, expected: int, env: Mapping[str, str]) -> None:
+    arguments, device_pattern = _LISTINGS[tool]
     try:
         done = subprocess.run(
-            command, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TOOL_SECONDS, check=False
+            [program, *arguments],
+            env=env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_TOOL_SECONDS,
+            check=False,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
-        raise NotReady(f"{command[0]} could not count the devices: {error}") from None
-    return (done.stdout + done.stderr).decode(errors="replace").strip()
+        raise NotReady(f"{program} could not count the devices: {error}") from error
+    output = (done.stdout + done.stderr).decode(errors="replace").strip()
+    count = len(re.findall(device_pattern, output, re.MULTILINE))
+    # Only rocminfo asks the runtime. The others read sysfs, which also shows cards that are not mapped.
+    if count < expected or (count > expected and tool == "rocminfo"):
+        raise NotReady(f"{tool} counts {count} device(s) in the container, but {expected} were mapped: {output[-300:]}")
 
 
 def await_default_route() -> None:
-    """The runner adds the isolated interface from outside, just after the container starts."""
+    """Waits for the isolated interface, which the runner adds just after the container starts. Raises NotReady."""
     deadline = time.monotonic() + _ROUTE_SECONDS
     while time.monotonic() < deadline:
         with open("/proc/net/route") as routes:

@@ -1,7 +1,8 @@
 """Runs at the start of each of the scenario's Python processes, and adds to the trace what the log cannot show.
 
 `tracing.py` copies this file into the run and appends a call of `start`. It wraps `sys.exit`, and otherwise changes
-nothing that a program does. At the start it imports only what Python has already loaded.
+nothing that a program does. So at the start it imports only what Python has already loaded: any other import could
+find a file of the scenario's, or change what the program later imports.
 """
 
 from __future__ import annotations
@@ -28,6 +29,7 @@ def start(
 ) -> None:
     """Records this process, with the values of `variables`. Later it records where `modules` come from, and its end."""
     trace = os.environ.get(TRACE_VARIABLE, default_trace)
+    # A process that lacks the variable was started with a new environment, as by `env -i` or `sudo`.
     started_by = "python" if TRACE_VARIABLE in os.environ else "shell"
     if os.environ.get("BASH_ENV") == shell_hook:
         # A shell that Python starts is not traced, since its exit code goes to a program that can handle it.
@@ -35,8 +37,10 @@ def start(
         del os.environ["BASH_ENV"]
         if own_bash_env is not None:
             os.environ["BASH_ENV"] = own_bash_env
-    script = os.path.abspath(sys.argv[0]) if getattr(sys, "argv", None) else ""
-    _record(trace, "python", started_by, script, *(os.environ.get(name, UNSET) for name in variables))
+    script = ""
+    if getattr(sys, "argv", None):
+        script = os.path.abspath(sys.argv[0])
+    _record(trace, "python", started_by, script, *_values_of(variables))
     if started_by == "shell":
         _record_output_files(trace)
     atexit.register(_record_end, trace, variables)
@@ -70,6 +74,10 @@ def _record(trace: str, kind: str, *fields: str) -> None:
         pass  # the run must go on without it
 
 
+def _values_of(variables: list[str]) -> list[str]:
+    return [os.environ.get(name, UNSET) for name in variables]
+
+
 def _record_output_files(trace: str) -> None:
     """Records the files that standard output and error go to, with their sizes so far."""
     for descriptor in "12":
@@ -79,8 +87,11 @@ def _record_output_files(trace: str) -> None:
 
 
 def _is_in_the_background() -> bool:
-    """A shell has its jobs ignore SIGINT. A job that is told to stop may exit with any code."""
-    signals = __import__("_signal")
+    """Returns whether a shell started this process as a job, which it has ignore SIGINT.
+
+    A job's exits are not watched, since one that is asked to stop may exit with any code.
+    """
+    signals = __import__("_signal")  # unlike `signal`, it is already loaded
     return bool(signals.getsignal(signals.SIGINT) == signals.SIG_IGN)
 
 
@@ -93,9 +104,8 @@ def _watch_exits() -> None:
         while frame.f_back:
             frame = frame.f_back
         if _is_the_main_module(frame):
-            code = status % 256 if isinstance(status, int) else int(status is not None)
             handled = sys.exc_info()[0] or SystemExit
-            _exits[:] = [(frame, frame.f_lasti, code, handled.__name__)]
+            _exits[:] = [(frame, frame.f_lasti, _exit_code(status), handled.__name__)]
         original(status)
 
     exit.__module__ = "sys"  # so that pickle finds it
@@ -103,10 +113,20 @@ def _watch_exits() -> None:
     sys.exit = exit  # type: ignore[assignment]
 
 
+def _exit_code(status: object) -> int:
+    """Returns the exit code that `sys.exit(status)` gives."""
+    if status is None:
+        return 0
+    if isinstance(status, int):
+        return status % 256
+    return 1
+
+
 def _record_end(trace: str, variables: list[str]) -> None:
-    """Python keeps an uncaught exception in `sys.last_value`, whichever `excepthook` printed it."""
+    """Records the variables' last values, and whether the process failed or finished."""
     if variables:
-        _record(trace, "variables", *(os.environ.get(name, UNSET) for name in variables))
+        _record(trace, "variables", *_values_of(variables))
+    # Python keeps an uncaught exception here, whichever `excepthook` printed it.
     error = getattr(sys, "last_value", None)
     frames = getattr(sys, "last_traceback", None)
     # pytest and consoles keep handled errors there too, but those did not rise to the main module.
@@ -127,7 +147,9 @@ def _record_end(trace: str, variables: list[str]) -> None:
 def _program() -> str:
     """Returns the name of the script, or of the package that `-m` ran."""
     path = sys.argv[0] if sys.argv else ""
-    return os.path.basename(os.path.dirname(path) if path.endswith("/__main__.py") else path)
+    if path.endswith("/__main__.py"):
+        path = os.path.dirname(path)
+    return os.path.basename(path)
 
 
 def _is_the_main_module(frame: FrameType) -> bool:
@@ -147,7 +169,9 @@ class _ImportRecorder:
             return None
         self._awaited.remove(name)  # another finder may ask all the finders again
         for finder in sys.meta_path:
-            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if not hasattr(finder, "find_spec"):
+                continue
+            spec = finder.find_spec(name, path, target)
             if spec:
                 if spec.has_location and spec.origin:
                     _record(self._trace, "import", name, os.path.realpath(spec.origin))

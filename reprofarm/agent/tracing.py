@@ -1,20 +1,21 @@
-"""Has bash and Python write a trace of what they ran and how it ended.
+"""Makes bash and Python write a trace of what they ran and how it ended.
 
 A launch has one exit code, that of its last command. The trace also has those that a pipe, a later line or `&` hid.
-It is a file of records, each ended by a NUL, with fields parted by the unit separator.
+It is a file of records, each ended by a NUL, with the unit separator (0x1F) between fields.
 """
 
 from __future__ import annotations
 
 import itertools
 import os
+import site
 import sys
 from contextlib import suppress
 from typing import NamedTuple, Sequence
 
 from .python_hook import TRACE_VARIABLE
 
-_LONGEST_TRACE = 32 * 2**20
+_MOST_TRACE_BYTES = 32 * 2**20
 _MODULE = "_reprofarm_hook"
 # The fields of each kind of record, after its process id: `n` for a number and `t` for text.
 _FIELDS = {
@@ -22,13 +23,14 @@ _FIELDS = {
     "return": "ntttnttt",  # from a function or a sourced file
     "exit": "ntttnttt",
     "job": "n",  # the exit code
-    "python": "tt",  # what started it, its script, and then the watched variables
+    "python": "tt",  # what started it ("shell" or "python"), its script, and then the watched variables
     "output": "ntn",  # the descriptor, its file, that file's size
     "import": "tt",  # the module, its file
     "variables": "t",  # their values at the end
     "failed": "ttnt",  # the program, the error's class, the exit code, the traceback
     "finished": "",
 }
+_KINDS_WITH_VARIABLES = ("python", "variables")  # these have one more field for each watched variable
 
 # bash reads this through BASH_ENV. The traps only write records, and keep `$?` and `$_` as they were.
 # A single command needs none, as its exit code is the shell's. The system's own scripts are left alone.
@@ -69,61 +71,91 @@ esac
 """
 
 
-class Record(NamedTuple):
+class TraceRecord(NamedTuple):
+    """One record of a trace. `_FIELDS` lists the kinds, and the fields of each."""
+
     position: int  # in the trace
     kind: str
     pid: str
     fields: list[str]
 
 
+class Trace:
+    """The trace of one launch or probe. Each record is read and parsed only once."""
+
+    def __init__(self, path: str) -> None:
+        self.env = {TRACE_VARIABLE: path}  # the variables that make a command write to this trace
+        self._path = path
+        self._offset = 0  # of the first record that has not been parsed
+        self._records: tuple[TraceRecord, ...] = ()
+
+    def read(self) -> Sequence[TraceRecord]:
+        """Returns all the records so far. One that a full disk cut short is left out."""
+        try:
+            with open(self._path, "rb") as file:
+                file.seek(self._offset)
+                data = file.read(_MOST_TRACE_BYTES - self._offset)
+        except OSError:
+            return self._records  # nothing has been traced yet
+        end = data.rfind(b"\0") + 1  # what follows is still being written
+        self._offset += end
+        new_records: list[TraceRecord] = []
+        for text in data[:end].decode(errors="replace").split("\0"):
+            kind, *fields = text.split("\x1f")
+            if _is_well_formed(kind, fields):
+                position = len(self._records) + len(new_records)
+                new_records.append(TraceRecord(position, kind, fields[0], fields[1:]))
+        self._records += tuple(new_records)
+        return self._records
+
+
 class Tracing:
-    """Sets up the hooks, and gives each command a trace of its own."""
+    """Installs the hooks, and gives each command a trace of its own. `env` has the variables that turn them on."""
 
     def __init__(self, folder: str, env: dict[str, str]) -> None:
+        self.env = dict(env)
         self._folder = folder
         self._numbers = itertools.count()
-        self.env = dict(env)
         os.makedirs(folder, exist_ok=True)
 
     def install(self, hook_source: str, variables: Sequence[str], modules: Sequence[str], *, may_write: bool) -> None:
-        """Writes both hooks. With `may_write`, the Python hook may go into this Python's site-packages."""
+        """Writes both hooks. With `may_write`, the Python hook may go into this Python's site-packages.
+
+        The Python hook records the values of `variables`, and the files that `modules` are imported from.
+        """
         shell_hook = f"{self._folder}/bash-env"
         own_bash_env = self.env.get("BASH_ENV")
-        _write(shell_hook, f"{_sourcing(own_bash_env)}__reprofarm_agent={os.getpid()}{_SHELL_HOOK}")
+        _write(shell_hook, f"{_line_that_sources(own_bash_env)}__reprofarm_agent={os.getpid()}{_SHELL_HOOK}")
         self.env["BASH_ENV"] = shell_hook
+
         arguments = (f"{self._folder}/trace-0", shell_hook, own_bash_env, list(variables), list(modules))
-        start = f"start{arguments!a}\n"
-        is_installed = may_write and _install_in_site_packages(f"{hook_source}\n{start}")
-        # The second choice, since a launch that sets PYTHONPATH loses it. But it also reaches another environment's
-        # Python, which may have its own copy of a changed package.
+        start_call = f"start{arguments!a}\n"
+        is_installed = may_write and _install_in_site_packages(f"{hook_source}\n{start_call}")
+        # `sitecustomize` is the second choice, since a launch that sets PYTHONPATH loses it. But it also reaches
+        # another environment's Python, which may have its own copy of a changed package.
         if modules or not is_installed:
-            folder = f"{self._folder}/python"
-            os.makedirs(folder, exist_ok=True)
-            once = f"if {_MODULE!r} not in sys.modules:\n    {start}"
-            _write(f"{folder}/sitecustomize.py", f"{hook_source}\n{once}hand_over_to_sitecustomize()\n")
-            self.env["PYTHONPATH"] = os.pathsep.join(filter(None, (folder, self.env.get("PYTHONPATH"))))
+            self._install_as_sitecustomize(hook_source, start_call)
 
-    def new_trace(self) -> dict[str, str]:
-        """Returns the variable that names a new trace. The first is the launch's."""
-        return {TRACE_VARIABLE: f"{self._folder}/trace-{next(self._numbers)}"}
+    def new_trace(self) -> Trace:
+        """Returns a new, empty trace. The first one must be the launch's."""
+        return Trace(f"{self._folder}/trace-{next(self._numbers)}")
 
-
-def read_trace(variables: dict[str, str]) -> list[Record]:
-    """Returns the records of the trace that `new_trace` named. One that a full disk cut short is left out."""
-    records: list[Record] = []
-    with suppress(OSError), open(variables[TRACE_VARIABLE], "rb") as file:
-        for text in file.read(_LONGEST_TRACE).decode(errors="replace").split("\0")[:-1]:
-            kind, *fields = text.split("\x1f")
-            if kind in _FIELDS and _is_whole(
-                fields, "n" + _FIELDS[kind], has_variables=kind in ("python", "variables")
-            ):
-                records.append(Record(len(records), kind, fields[0], fields[1:]))
-    return records
+    def _install_as_sitecustomize(self, hook_source: str, start_call: str) -> None:
+        folder = f"{self._folder}/python"
+        os.makedirs(folder, exist_ok=True)
+        start_once = f"if {_MODULE!r} not in sys.modules:\n    {start_call}"
+        _write(f"{folder}/sitecustomize.py", f"{hook_source}\n{start_once}hand_over_to_sitecustomize()\n")
+        self.env["PYTHONPATH"] = os.pathsep.join(filter(None, (folder, self.env.get("PYTHONPATH"))))
 
 
-def _is_whole(fields: list[str], types: str, *, has_variables: bool) -> bool:
-    has_all = len(fields) >= len(types) if has_variables else len(fields) == len(types)
-    return has_all and all(field.isdecimal() for field, type in zip(fields, types) if type == "n")
+def records_of_kind(trace: Sequence[TraceRecord], kind: str) -> list[TraceRecord]:
+    """Returns the trace's records of one kind."""
+    return [record for record in trace if record.kind == kind]
+
+
+def pythons_started_by_a_shell(trace: Sequence[TraceRecord]) -> list[TraceRecord]:
+    """Returns the `python` records of the processes that a shell started, and not another Python."""
+    return [record for record in records_of_kind(trace, "python") if record.fields[0] == "shell"]
 
 
 def site_folders() -> list[str]:
@@ -132,13 +164,23 @@ def site_folders() -> list[str]:
     if os.path.exists(f"{prefix}/pyvenv.cfg"):
         folders = [f"{prefix}/lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages"]
     else:
-        import site
-
         folders = site.getsitepackages()
     return [folder for folder in folders if os.path.isdir(folder)]
 
 
+def _is_well_formed(kind: str, fields: list[str]) -> bool:
+    if kind not in _FIELDS:
+        return False
+    types = "n" + _FIELDS[kind]  # the process id comes first
+    if len(fields) < len(types):
+        return False
+    if len(fields) > len(types) and kind not in _KINDS_WITH_VARIABLES:
+        return False
+    return all(field.isdecimal() for field, type in zip(fields, types) if type == "n")
+
+
 def _install_in_site_packages(source: str) -> bool:
+    """Installs the Python hook through a `.pth` file, and returns whether a folder could be written to."""
     for folder in site_folders():
         with suppress(OSError):
             _write(f"{folder}/{_MODULE}.py", source)
@@ -147,9 +189,11 @@ def _install_in_site_packages(source: str) -> bool:
     return False
 
 
-def _sourcing(bash_env: str | None) -> str:
+def _line_that_sources(bash_env: str | None) -> str:
     """Returns the line that reads the environment's own BASH_ENV. bash expands that name as if in double quotes."""
-    return f'[ ! -e "{bash_env}" ] || . "{bash_env}"\n' if bash_env else ""
+    if not bash_env:
+        return ""
+    return f'[ ! -e "{bash_env}" ] || . "{bash_env}"\n'
 
 
 def _write(path: str, text: str) -> None:

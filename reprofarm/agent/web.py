@@ -1,4 +1,4 @@
-"""HTTP requests with one deadline for the whole answer, and no proxy."""
+"""Makes HTTP requests to the scenario's server, with one deadline for the whole answer, and through no proxy."""
 
 from __future__ import annotations
 
@@ -8,35 +8,42 @@ import socket
 import time
 from contextlib import closing, contextmanager
 from typing import Any, Iterator, NamedTuple
-from urllib.parse import quote, urlsplit
+from urllib.parse import SplitResult, quote, urlsplit
 
 MAX_ANSWER_BYTES = 32 * 2**20
 TROUBLES = (OSError, http.client.HTTPException)
 
 
-class Answer(NamedTuple):
+class HttpAnswer(NamedTuple):
+    """An answer whose body is still to be read."""
+
     status: int
-    is_stream: bool
+    is_stream: bool  # of server-sent events
     chunks: Iterator[bytes]
 
 
 @contextmanager
-def request(url: str, body: Any, seconds: float) -> Iterator[Answer]:
-    """A GET, or with a body a POST. Raises one of TROUBLES; `socket.timeout` when the time is up."""
-    deadline, parts = time.monotonic() + seconds, urlsplit(url)
-    with closing(_connection(parts.scheme, parts.netloc, seconds)) as connection:
-        target = quote(parts.path or "/", "/%:@+=,") + (f"?{quote(parts.query, '/%:@+=,&')}" if parts.query else "")
+def request(url: str, body: Any, seconds: float) -> Iterator[HttpAnswer]:
+    """Sends a GET, or a POST if there is a body, which goes as JSON. Yields the answer.
+
+    Raises one of TROUBLES, and among those `socket.timeout` when the time is up.
+    """
+    deadline = time.monotonic() + seconds
+    parts = urlsplit(url)
+    with closing(_connection(parts, seconds)) as connection:
+        target = _quoted_target(parts)
         if body is None:
             connection.request("GET", target)
         else:
             connection.request("POST", target, json.dumps(body).encode(), {"Content-Type": "application/json"})
-        stream = connection.sock
+        sock = connection.sock  # `getresponse` may take it from the connection
         with connection.getresponse() as response:
             is_stream = "event-stream" in response.getheader("Content-Type", "")
-            yield Answer(response.status, is_stream, _chunks(response, stream, deadline))
+            yield HttpAnswer(response.status, is_stream, _chunks(response, sock, deadline))
 
 
 def answers(url: str, seconds: float) -> bool:
+    """Returns whether a GET of the URL has a 2xx status."""
     try:
         with request(url, None, seconds) as answer:
             return 200 <= answer.status < 300
@@ -44,26 +51,37 @@ def answers(url: str, seconds: float) -> bool:
         return False
 
 
-def _connection(scheme: str, address: str, seconds: float) -> http.client.HTTPConnection:
-    if scheme != "https":
-        return http.client.HTTPConnection(address, timeout=seconds)
-    import ssl
+def _quoted_target(parts: SplitResult) -> str:
+    target = quote(parts.path or "/", "/%:@+=,")
+    if parts.query:
+        target += "?" + quote(parts.query, "/%:@+=,&")
+    return target
+
+
+def _connection(parts: SplitResult, seconds: float) -> http.client.HTTPConnection:
+    if parts.scheme != "https":
+        return http.client.HTTPConnection(parts.netloc, timeout=seconds)
+    import ssl  # here, since some builds of Python lack it
 
     # The server is the scenario's own, with whatever certificate it made for itself.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    return http.client.HTTPSConnection(address, timeout=seconds, context=context)
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_NONE
+    return http.client.HTTPSConnection(parts.netloc, timeout=seconds, context=context)
 
 
-def _chunks(response: http.client.HTTPResponse, stream: socket.socket, deadline: float) -> Iterator[bytes]:
+def _chunks(response: http.client.HTTPResponse, sock: socket.socket, deadline: float) -> Iterator[bytes]:
     size = 0
     while not response.isclosed():
-        if (left := deadline - time.monotonic()) <= 0:
+        seconds_left = deadline - time.monotonic()
+        if seconds_left <= 0:
             raise socket.timeout
-        stream.settimeout(left)
-        if not (chunk := response.read1(65536)):
+        sock.settimeout(seconds_left)
+        chunk = response.read1(65536)
+        if not chunk:
             break
-        if (size := size + len(chunk)) > MAX_ANSWER_BYTES:
+        size += len(chunk)
+        if size > MAX_ANSWER_BYTES:
             raise http.client.HTTPException(f"the answer is over the limit of {MAX_ANSWER_BYTES >> 20} MiB")
         yield chunk
     if response.length:

@@ -5,22 +5,23 @@ from __future__ import annotations
 import re
 from typing import NamedTuple, Sequence
 
-from .finding import PartialFailure
 from .fingerprint import fingerprint, undecorated
-from .heads import SUFFIXES
 from .lines import plain, read_lines
 from .native import NativeReader
-from .roles import Aftermath, class_name, settle_roles
-from .tracebacks import TracebackReader
+from .roles import PartialFailure, RecoveryDetector, class_name, settle_roles
+from .tracebacks import SUFFIXES, TracebackReader
 
+# Only the lines near one of these, or near the hint of a `Form`, are parsed.
 PYTHON_HINTS = (*SUFFIXES, "Traceback", "File ", "Warning: ", "raise ", "assert ", "warn(", "___ ", "what():")
 _LONGEST_MESSAGE = 8000
 # `set -x` shows the text that a script searches its own log for.
 _ECHOED_SEARCH = re.compile(r"^\++ (?:[ef]?grep|rg|awk|sed) .*", re.MULTILINE)
-_KEY = re.compile(r"(?:\[address=[^\]]*\] )?'[^'\n]*'(?=\s)")
+_QUOTED_KEY = re.compile(r"(?:\[address=[^\]]*\] )?'[^'\n]*'(?=\s)")
 
 
 class Failure(NamedTuple):
+    """One failure that a log reports."""
+
     kind: str  # "exception", "signal", "gpu-fault", "hang" or "other"
     type: str
     message: str  # its first paragraph, as logged
@@ -43,88 +44,113 @@ ROLES = (
 
 
 class Scan(NamedTuple):
+    """What was read from a log."""
+
     failures: list[Failure]
     output: str  # the plain text with quoted source left out; lines keep their numbers
 
 
 def find_failures(text: str) -> list[Failure]:
-    """Every failure, in the order of the log."""
+    """Returns every failure, in the order of the log."""
     return scan(text).failures
 
 
 def root_cause(failures: Sequence[Failure]) -> Failure | None:
-    """The first failure of the likeliest role; of those that the program lived through, the last."""
+    """Returns the failure that most likely caused the others.
+
+    That is the first one of the likeliest role. Among errors that the program survived or handled, it is the last.
+    """
     for role in ROLES:
         candidates = [failure for failure in failures if failure.role == role]
-        if candidates:
-            return _fullest(candidates[-1 if role in ("survived", "handled") else 0], failures)
+        if not candidates:
+            continue
+        if role in ("survived", "handled"):
+            return _with_frames(candidates[-1], failures)
+        return _with_frames(candidates[0], failures)
     return None
 
 
 def scan(text: str) -> Scan:
+    """Returns a log's failures, and its text without the source code that tracebacks and warnings quote."""
     text = plain(text)
-    findings, quoted = _read(text)
-    settle_roles(findings)
-    fingerprints: dict[tuple[str, str, tuple[str, ...]], str] = {}
-    output = _without(text, quoted)
+    partials, source_spans = _read(text)
+    settle_roles(partials)
+    output = _without_spans(text, source_spans)
     if "+ " in output:
         output = _ECHOED_SEARCH.sub("", output)
-    return Scan([_finish(finding, fingerprints) for finding in findings], output)
+    fingerprints: dict[tuple[str, str, tuple[str, ...]], str] = {}
+    return Scan([_finish(partial, fingerprints) for partial in partials], output)
 
 
 def _read(text: str) -> tuple[list[PartialFailure], list[tuple[int, int]]]:
-    findings: list[PartialFailure] = []
-    quoted: list[tuple[int, int]] = []
-    native = NativeReader(text, findings)
+    """Returns the failures, and the start and end of each piece of quoted source."""
+    failures: list[PartialFailure] = []
+    source_spans: list[tuple[int, int]] = []
+    native = NativeReader(text, failures)
+    hints = native.hints | {hint for hint in PYTHON_HINTS if hint in text}
+    # The lines of several processes may be interleaved, so each has its own reader and detector.
     readers: dict[str, TracebackReader] = {}
-    aftermaths: dict[str, Aftermath] = {}
-    for line in read_lines(text, native.hints | {hint for hint in PYTHON_HINTS if hint in text}):
+    detectors: dict[str, RecoveryDetector] = {}
+    for line in read_lines(text, hints):
         if line.writer not in readers:
-            readers[line.writer] = TracebackReader(native, findings, quoted)
-        found, sources = len(findings), len(quoted)
+            readers[line.writer] = TracebackReader(native, failures, source_spans)
+        failures_before = len(failures)
+        spans_before = len(source_spans)
         readers[line.writer].read(line)
-        if len(findings) > found and findings[found].kind == "exception":
-            aftermaths[line.writer] = Aftermath(findings[found])
-        elif line.body and len(quoted) == sources and line.writer in aftermaths:
-            aftermaths[line.writer].read(line)
-    return findings, quoted
+        is_source = len(source_spans) > spans_before
+        if len(failures) > failures_before and failures[failures_before].kind == "exception":
+            detectors[line.writer] = RecoveryDetector(failures[failures_before])
+        elif line.body and not is_source and line.writer in detectors:
+            detectors[line.writer].read(line)
+    return failures, source_spans
 
 
-def _finish(finding: PartialFailure, fingerprints: dict[tuple[str, str, tuple[str, ...]], str]) -> Failure:
-    message, _, detail = "\n".join(finding.message).strip()[:_LONGEST_MESSAGE].partition("\n\n")
-    key = _KEY.match(message) if finding.type == "KeyError" else None
-    if key:  # its message is one quoted key, so anything more is the text that came after it
-        message, detail = key.group(), ""
-    frames = tuple(finding.frames)
-    identity = (finding.type, message, frames)
-    if identity not in fingerprints:  # a flood repeats one error
-        fingerprints[identity] = fingerprint(finding.kind, *identity)
+def _finish(partial: PartialFailure, fingerprints: dict[tuple[str, str, tuple[str, ...]], str]) -> Failure:
+    """Returns the finished failure. `fingerprints` is a cache, since a log may repeat one error very often."""
+    whole_message = "\n".join(partial.message).strip()[:_LONGEST_MESSAGE]
+    message, _, detail = whole_message.partition("\n\n")
+    if partial.type == "KeyError":
+        # Its message is one quoted key, so anything more is unrelated text that came after it.
+        key = _QUOTED_KEY.match(message)
+        if key:
+            message = key.group()
+            detail = ""
+    frames = tuple(partial.frames)
+    identity = (partial.type, message, frames)
+    if identity not in fingerprints:
+        fingerprints[identity] = fingerprint(partial.kind, partial.type, message, frames)
     return Failure(
-        finding.kind,
-        finding.type,
-        message,
-        fingerprints[identity],
-        finding.line.number,
-        frames,
-        finding.role,
-        detail,
-        finding.is_warning,
+        kind=partial.kind,
+        type=partial.type,
+        message=message,
+        fingerprint=fingerprints[identity],
+        line=partial.line.number,
+        frames=frames,
+        role=partial.role,
+        detail=detail,
+        is_warning=partial.is_warning,
     )
 
 
-def _without(text: str, spans: Sequence[tuple[int, int]]) -> str:
-    kept, position = [], 0
+def _without_spans(text: str, spans: Sequence[tuple[int, int]]) -> str:
+    kept = []
+    position = 0
     for start, end in spans:
         kept.append(text[position:start])
         position = end
     return "".join(kept) + text[position:]
 
 
-def _fullest(failure: Failure, failures: Sequence[Failure]) -> Failure:
-    """A title or a summary line often tells a failure before its traceback does."""
+def _with_frames(failure: Failure, failures: Sequence[Failure]) -> Failure:
+    """Returns the report of the same failure that has a stack, if there is one.
+
+    A title or a summary line often names a failure before its traceback does.
+    """
     if failure.frames:
         return failure
-    opening = "" if failure.kind == "signal" else undecorated(failure.message).partition("\n")[0][:20]
+    opening = ""
+    if failure.kind != "signal":
+        opening = undecorated(failure.message).partition("\n")[0][:20]
     for other in failures:
         if other.frames and class_name(other.type) == class_name(failure.type) and opening in other.message:
             return other

@@ -1,7 +1,8 @@
-"""A name for a failure that stays the same from run to run, and from a report to its reduction."""
+"""Computes a failure's fingerprint: a hash that is the same in every run, and in a report and its minimal case."""
 
 from __future__ import annotations
 
+import hashlib
 import re
 from typing import Sequence
 
@@ -10,10 +11,12 @@ VERSION = "v1"
 
 # What frameworks add to a message on its way up.
 _DECORATION = re.compile(r"\[address=[^\]]{0,80}\] ?|\[rank\d+\]: ?|\[(?:PG|Rank) [^\]]{0,80}\] ?")
+# Standard advice and details, at which the meaningful part of a message ends.
 _BOILERPLATE = re.compile(
     r"(?:CUDA|HIP) kernel errors might be|For debugging consider|Compile with `|Search for `|Exception raised from"
     r"|Tried to allocate|current device:|\(Agent handle[^)]{0,40}\)(?! on)"
 )
+# What differs from run to run: URLs, times, paths, addresses, hosts, numbered things, sizes and durations.
 _VOLATILE = (
     r"\b[a-z]{2,8}://\S+",
     r"\d{4}[-/]\d\d[-/]\d\d(?:[T ]\d\d:\d\d:\d\d[.,\d]*Z?)?|\b\d\d?:\d\d:\d\d[.,\d]*|\b\d{8}-\d{6}\b",
@@ -25,8 +28,8 @@ _VOLATILE = (
     r"(?<![\w.])\d+(?:\.\d+)? ?(?:[kmgt]i?b|bytes|ms|us|s|secs?|(?:milli)?seconds?|minutes?)\b",
 )
 _VOLATILE_TEXT = re.compile("|".join(_VOLATILE), re.IGNORECASE | re.ASCII)
-_EATEN = re.compile(r"[\s_*`\\]")  # what Markdown and lost newlines take
-_WIDE = str.maketrans("：，（）“”‘’", ":,()\"\"''")
+_LOST_IN_PASTING = re.compile(r"[\s_*`\\]")  # what Markdown or a lost newline may remove
+_FULL_WIDTH_TO_ASCII = str.maketrans("：，（）“”‘’", ":,()\"\"''")
 
 # Messages that many unrelated bugs share.
 _GENERIC = re.compile(
@@ -36,49 +39,64 @@ _GENERIC = re.compile(
     r"|^std::bad_alloc|^\[Errno \d+\]"
 )
 # Frames that only pass a call on, spelled as Markdown leaves them.
-_PLUMBING = re.compile(
+_DISPATCH_FRAME = re.compile(
     r"ops\.py:|module\.py:(?:wrapped)?callimpl|contextlib\.py:|device\.py:torchfunction|(?:jit|autotuner|driver)\.py:"
     r"|(?:init|streams)\.py:synchronize"
 )
 
 
 def fingerprint(kind: str, type: str, message: str, frames: Sequence[str] = ()) -> str:
-    """Frames count only where the message could come from anywhere, and then only the innermost."""
-    import hashlib  # loads OpenSSL, which a run without failures never needs
+    """Returns the fingerprint of a failure.
 
+    The frames count only if the message is generic, and then only the innermost one.
+    """
     headline = "" if kind == "signal" else _headline(message)
-    generic = is_generic(kind, message)
-    essence = _EATEN.sub("", _VOLATILE_TEXT.sub("#", headline))[:300].rstrip(".。")
-    parts = (kind, _EATEN.sub("", type.rpartition(".")[2]), essence, _site(frames) if generic else "")
-    return VERSION + ":" + hashlib.sha256("\n".join(parts).encode("utf-8", "replace")).hexdigest()[:16]
+    stable_text = _LOST_IN_PASTING.sub("", _VOLATILE_TEXT.sub("#", headline))[:300].rstrip(".。")
+    class_name = _LOST_IN_PASTING.sub("", type.rpartition(".")[2])
+    frame = ""
+    if is_generic(kind, message):
+        frame = _innermost_frame(frames)
+    identity = "\n".join((kind, class_name, stable_text, frame))
+    return VERSION + ":" + hashlib.sha256(identity.encode("utf-8", "replace")).hexdigest()[:16]
 
 
 def is_generic(kind: str, message: str) -> bool:
-    """Whether many unrelated bugs give this message."""
+    """Returns whether many unrelated bugs give this message."""
     return kind in ("signal", "gpu-fault", "hang") or bool(_GENERIC.search(_headline(message)))
 
 
 def stable_stretches(message: str) -> list[str]:
-    """The parts of its first line that another run would print too, each exactly as logged."""
-    line = _BOILERPLATE.split(message[:2000].partition("\n")[0], maxsplit=1)[0]
-    return [part for piece in _DECORATION.split(line) for part in _VOLATILE_TEXT.split(piece)]
+    """Returns the parts of a message's first line that another run would print too, each exactly as logged."""
+    first_line = message[:2000].partition("\n")[0]
+    first_line = _BOILERPLATE.split(first_line, maxsplit=1)[0]
+    parts = []
+    for piece in _DECORATION.split(first_line):
+        parts += _VOLATILE_TEXT.split(piece)
+    return parts
 
 
 def undecorated(message: str) -> str:
-    """The message as it was raised, without the address or rank that a framework put into it."""
+    """Returns the message as it was raised, without the address or rank that a framework put into it."""
     return _DECORATION.sub("", message).strip()
 
 
 def _headline(message: str) -> str:
-    """The first line, and the next if it only announces it. Later lines are advice, and reports often drop them."""
-    lines = undecorated(message[:2000].replace("\\_", "_").translate(_WIDE)).splitlines() or [""]
-    announces = lines[0].rstrip().endswith(":") or " validation error" in lines[0]
-    return _BOILERPLATE.split(" ".join(lines[: 2 if announces else 1]), maxsplit=1)[0].strip()
+    """Returns the first line, with the second if the first only introduces it.
+
+    Later lines are advice, and reports often leave them out.
+    """
+    normalized = message[:2000].replace("\\_", "_").translate(_FULL_WIDTH_TO_ASCII)
+    lines = undecorated(normalized).splitlines() or [""]
+    headline = lines[0]
+    if headline.rstrip().endswith(":") or " validation error" in headline:
+        headline = " ".join(lines[:2])
+    return _BOILERPLATE.split(headline, maxsplit=1)[0].strip()
 
 
-def _site(frames: Sequence[str]) -> str:
+def _innermost_frame(frames: Sequence[str]) -> str:
+    """Returns the innermost frame that does more than pass a call on."""
     for frame in reversed(frames):
-        name = _EATEN.sub("", frame.rpartition("/")[2])
-        if not _PLUMBING.match(name):
+        name = _LOST_IN_PASTING.sub("", frame.rpartition("/")[2])
+        if not _DISPATCH_FRAME.match(name):
             return name
     return ""

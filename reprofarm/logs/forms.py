@@ -1,4 +1,8 @@
-"""The failures that are not Python exceptions, as data: one entry for each way that one is logged."""
+"""The table of failures that are not Python exceptions, with one entry for each way that one is logged.
+
+To recognise a new failure, add an entry to `FORMS`, and a line of it to `tests/logs/form-samples.txt`. A sample of
+several lines goes into `tests/logs/fixtures/`.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +11,13 @@ from typing import NamedTuple
 
 
 class Form(NamedTuple):
-    kind: str
+    """One way in which a failure appears on a line of a log."""
+
+    kind: str  # "gpu-fault", "signal", "hang" or "other"
     type: str  # for a signal, empty: the pattern's one group names it
     hint: str  # plain text that every such line holds; only those lines are tried
     pattern: str  # `^` is the start of the line, after its prefixes. The message runs from the match to the line's end
-    role: str = "cause"
+    role: str = "cause"  # one of `failures.ROLES`
 
 
 def _gpu(type: str, hint: str, pattern: str) -> Form:
@@ -26,17 +32,18 @@ def _other(type: str, hint: str, pattern: str, role: str = "cause") -> Form:
     return Form("other", type, hint, pattern, role)
 
 
-def _death(hint: str, pattern: str) -> Form:
+def _signal(hint: str, pattern: str) -> Form:
     return Form("signal", "", hint, pattern)
 
 
 _DEVICE = r"(?:GPU|DCU|HCU)"
-_NAME = r"(SIG[A-Z]{3,4})"
+_SIGNAL_NAME = r"(SIG[A-Z]{3,4})"
 _DESCRIPTIONS = ("Segmentation fault", "Aborted", "Bus error", "Illegal instruction", "Floating point exception")
 _SHELL_WORDS = (*_DESCRIPTIONS, "Killed", "段错误", "已杀死")
-_WORDS = "({}|Floating-point exception|Killed)".format("|".join(_DESCRIPTIONS))
-_CODE = r"(-\d{1,2}|13\d)\b"  # Python's -N, or a shell's 128+N
+_ANY_DESCRIPTION = "({}|Floating-point exception|Killed)".format("|".join(_DESCRIPTIONS))
+_EXIT_CODE = r"(-\d{1,2}|13\d)\b"  # Python's -N, or a shell's 128+N
 _ENDED = r"\b(?:died|dead|failed|exited|exits|terminated|crashed)\b"
+# What a shell prints before it says how a job ended.
 _SHELL = r"^(?:\S{1,200}: line \d+: +\d+ |\[\d+\][+-]? +(?:\d+ )?|\S{1,200}: 行 \d+[:：] *\d+ )"
 _DUMPED = r" ?[(（](?:core dumped|核心已转储)[)）]"
 
@@ -72,33 +79,33 @@ FORMS = (
     _gpu("rocBLAS error", "rocBLAS error", r"^rocBLAS error(?:: (?:Cannot read|Could not)| from hip error code)"),
     _gpu("Device assertion", "ssertion", r"Device-side assertion `|block: \[[\d,]+\], thread: \[[\d,]+\] Assertion"),
     _gpu("Vulkan error", "ErrorDeviceLost", r"^vk::\S+ ErrorDeviceLost"),
-    _death("Fatal Python error", rf"Fatal Python error[:：] ?{_WORDS}"),
-    *(_death(words, rf"(?:^|{_SHELL})({words})(?: *{_DUMPED})?$") for words in _SHELL_WORDS),
-    *(_death(words, rf"{_SHELL}({words}) ") for words in _SHELL_WORDS),
-    _death("core dumped", rf"(?i:{_WORDS}) *{_DUMPED}(?:$|  |`| ?[\u4e00-\u9fff])"),
-    _death("segmentation fault", rf"(?:^zsh: |{_SHELL})(segmentation fault)  "),
-    _death("IOT instruction", rf"(?:^zsh: |{_SHELL})(IOT instruction) "),
-    _death("核心已转储", rf"(段错误|已放弃|已中止|总线错误|非法指令|浮点数例外) *{_DUMPED}"),
-    _death("received by PID", rf"Signal \d+ \({_NAME}\) received by PID"),  # torchrun
-    _death(") received", rf"^(?:traceback ?: )?Signal \d+ \({_NAME}\) received"),
-    _death("*** SIG", rf"\*\*\* {_NAME} (?:\(@0x\w+\) )?received"),  # Ray, glog
-    _death("Caught signal", r"Caught signal (\d+) \("),  # UCX
-    _death("Segfault encountered", r"!+ (Segfault) encountered"),
-    _death("SIG", rf"^{_NAME}: (?:segmentation violation|abort|bus error|illegal instruction)"),  # Go
-    _death("received signal", rf"(?:^Program|^Thread \d+ .{{1,40}}) received signal {_NAME}, "),  # gdb
-    _death("Signals.SIG", rf"died with <Signals\.{_NAME}"),
-    _death("was sent SIG", rf"Worker \(pid:\d+\) was sent {_NAME}"),  # gunicorn
-    _death("Failed core proc", r"Failed core proc\(s\): \{[^}]{0,200}?: -(\d+)"),
-    _death("Killed process", r"[Oo]ut of memory: (Killed) process \d+"),
-    _death(
+    _signal("Fatal Python error", rf"Fatal Python error[:：] ?{_ANY_DESCRIPTION}"),
+    *(_signal(words, rf"(?:^|{_SHELL})({words})(?: *{_DUMPED})?$") for words in _SHELL_WORDS),
+    *(_signal(words, rf"{_SHELL}({words}) ") for words in _SHELL_WORDS),
+    _signal("core dumped", rf"(?i:{_ANY_DESCRIPTION}) *{_DUMPED}(?:$|  |`| ?[\u4e00-\u9fff])"),
+    _signal("segmentation fault", rf"(?:^zsh: |{_SHELL})(segmentation fault)  "),
+    _signal("IOT instruction", rf"(?:^zsh: |{_SHELL})(IOT instruction) "),
+    _signal("核心已转储", rf"(段错误|已放弃|已中止|总线错误|非法指令|浮点数例外) *{_DUMPED}"),
+    _signal("received by PID", rf"Signal \d+ \({_SIGNAL_NAME}\) received by PID"),  # torchrun
+    _signal(") received", rf"^(?:traceback ?: )?Signal \d+ \({_SIGNAL_NAME}\) received"),
+    _signal("*** SIG", rf"\*\*\* {_SIGNAL_NAME} (?:\(@0x\w+\) )?received"),  # Ray, glog
+    _signal("Caught signal", r"Caught signal (\d+) \("),  # UCX
+    _signal("Segfault encountered", r"!+ (Segfault) encountered"),
+    _signal("SIG", rf"^{_SIGNAL_NAME}: (?:segmentation violation|abort|bus error|illegal instruction)"),  # Go
+    _signal("received signal", rf"(?:^Program|^Thread \d+ .{{1,40}}) received signal {_SIGNAL_NAME}, "),  # gdb
+    _signal("Signals.SIG", rf"died with <Signals\.{_SIGNAL_NAME}"),
+    _signal("was sent SIG", rf"Worker \(pid:\d+\) was sent {_SIGNAL_NAME}"),  # gunicorn
+    _signal("Failed core proc", r"Failed core proc\(s\): \{[^}]{0,200}?: -(\d+)"),
+    _signal("Killed process", r"[Oo]ut of memory: (Killed) process \d+"),
+    _signal(
         " signal",
         r"(?i:(?:terminated|killed|died|exited|crashed) (?:with|by|on|from|due to) signal):? "
         r"(\d+|SIG[A-Z]+|Segmentation fault|Aborted|Bus error|Killed)",
     ),
-    _death("xitcode", rf"^exitcode +: {_CODE}"),  # torchrun's summary
-    *(_death(hint, rf"(?i){_ENDED}.{{0,60}}?exit ?code ?[:=]? ?{_CODE}") for hint in ("xit code", "xitcode")),
-    _death("with code", rf"\b(?:died|exited) with code:? {_CODE}"),  # docker compose
-    _death("return code", rf"\b(?:died|exited|exits) with return code ?[:=]? ?{_CODE}"),  # DeepSpeed
+    _signal("xitcode", rf"^exitcode +: {_EXIT_CODE}"),  # torchrun's summary
+    *(_signal(hint, rf"(?i){_ENDED}.{{0,60}}?exit ?code ?[:=]? ?{_EXIT_CODE}") for hint in ("xit code", "xitcode")),
+    _signal("with code", rf"\b(?:died|exited) with code:? {_EXIT_CODE}"),  # docker compose
+    _signal("return code", rf"\b(?:died|exited|exits) with return code ?[:=]? ?{_EXIT_CODE}"),  # DeepSpeed
     _other("GGML_ASSERT", "GGML_ASSERT", r"(?:^|(?<=\d: ))GGML_ASSERT(?:\(.{1,400}\) failed|: )"),
     _other("GGML_ABORT", "ggml", r"^\S{0,300}ggml\S{0,80}:\d+: (?:ROCm|CUDA|HIP) error$", "wrapper"),
     _other("GGML_ABORT", ": fatal error", r"^\S{0,300}\.(?:cpp|cu|cuh|c):\d+: fatal error$"),
@@ -137,7 +144,7 @@ FORMS = (
     _other("Worker died", "A worker died", r"^A worker died or was killed", "wrapper"),
 )
 
-# SIGTERM, SIGINT, SIGHUP, SIGQUIT and SIGPIPE are how processes are told to stop, so they are not here.
+# SIGTERM, SIGINT, SIGHUP, SIGQUIT and SIGPIPE only ask a process to stop, so they are not here.
 _FATAL_SIGNALS = {
     "SIGILL": ("4", "illegal instruction", "非法指令"),
     "SIGTRAP": ("5",),
@@ -150,7 +157,7 @@ _FATAL_SIGNALS = {
 }
 _SIGNAL_NAMES = {alias: name for name, aliases in _FATAL_SIGNALS.items() for alias in (name.lower(), *aliases)}
 
-# Words that make what follows them a supposition, or something that did not happen.
+# After one of these words, a failure is only mentioned: it is a possibility, or did not happen.
 ADVICE = re.compile(
     r"(?i)\b(?:if|may|might|can cause|could cause|avoids?|prevents?|in case|such as|e\.g|for example|hint|tip|note"
     r"|known|expect(?:ed|ing|s)?|(?<!: )no|without|warn|\w*warning|work ?around|ignor\w+|fix(?:es|ed)?)\b"
@@ -159,7 +166,7 @@ ADVICE = re.compile(
 
 
 def fatal_signal(spelling: str) -> str | None:
-    """The name of a fatal signal, from its name, number, description or an exit code."""
+    """Returns the name of a fatal signal, given its name, number, description or exit code, or else None."""
     if spelling.isdigit() and len(spelling) == 3:
         spelling = str(int(spelling) - 128)
     return _SIGNAL_NAMES.get(spelling.lstrip("-").lower())

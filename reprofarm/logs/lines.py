@@ -1,4 +1,7 @@
-"""Cuts a log into the lines that its writers meant, each parted from the prefixes that loggers put before it."""
+"""Splits a log into lines, and each line into its body and the prefixes that loggers put before it.
+
+One physical line may hold several, where a newline was lost in pasting or two processes wrote at once.
+"""
 
 from __future__ import annotations
 
@@ -80,10 +83,12 @@ _BREAK = re.compile(
 )
 _RAY_REPEAT = re.compile(r" ?\[repeated \d+x across cluster\].*")
 
-ATTENTION = 120  # lines read in full after each one that holds a hint
+LINES_AFTER_HINT = 120  # how many lines are parsed after each one that holds a hint
 
 
-class Line(NamedTuple):
+class LogLine(NamedTuple):
+    """One line, as the process that wrote it meant it."""
+
     number: int  # of the physical line, from 1
     start: int  # where `body` begins in the text
     body: str
@@ -91,7 +96,7 @@ class Line(NamedTuple):
     writer: str  # the same for all lines of one process; empty if unknown
     record: str  # the logger's prefix, if any
     level: str  # "debug", "info", "warning", "error" or empty
-    prefix: str
+    prefix: str  # all that comes before `body`
 
     @property
     def is_routine(self) -> bool:
@@ -100,69 +105,95 @@ class Line(NamedTuple):
 
 
 def plain(text: str) -> str:
-    """The text without colour codes, a BOM or CRLF. Lines keep their numbers."""
+    """Returns the text without colour codes, a BOM or CRLF. Lines keep their numbers."""
     if "[" in text or "\x1b" in text:
         text = _COLOUR.sub("", text)
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\ufeff", "")
 
 
 def is_logged(line: str) -> bool:
-    """Whether a logger or a process manager put its prefix before the line."""
-    prefix = _PREFIX.match(line)
-    writer = prefix.group("writer") or "" if prefix else ""
-    # A table's row and a numbered list look like the prefixes of compose and srun.
-    return bool(prefix and prefix.group("record")) or writer.startswith(("(", "["))
+    """Returns whether a logger or a process manager put its prefix before the line."""
+    prefix = _match_prefix(line, 0, len(line))
+    if prefix.group("record"):
+        return True
+    writer = prefix.group("writer") or ""
+    # The prefixes of compose and srun do not count, since a table's row and a numbered list look the same.
+    return writer.startswith(("(", "["))
 
 
-def read_lines(text: str, hints: Collection[str]) -> Iterator[Line]:
-    """The lines of plain text that hold a hint, with the one before and those soon after. The rest are skipped."""
-    position, number = 0, 1
-    hint = re.compile("|".join(map(re.escape, sorted(hints))))
-    found = hint.search(text) if hints else None
-    while found:
-        start = _start_of_previous_line(text, position, found.start())
+def read_lines(text: str, hints: Collection[str]) -> Iterator[LogLine]:
+    """Yields each line of plain text that holds a hint, with the line before it and `LINES_AFTER_HINT` after it."""
+    if not hints:
+        return
+    any_hint = re.compile("|".join(map(re.escape, sorted(hints))))
+    position = 0
+    number = 1
+    next_hint = any_hint.search(text)
+    while next_hint:
+        start = _start_of_previous_line(text, position, next_hint.start())
         number += text.count("\n", position, start)
-        position, remaining = start, ATTENTION
+        position = start
+        remaining = LINES_AFTER_HINT
         while remaining and position < len(text):
             end = text.find("\n", position)
-            end = len(text) if end < 0 else end
-            yield from _pieces(text, position, end, number)
-            position, number, remaining = end + 1, number + 1, remaining - 1
-            if found and found.start() < position:
-                found, remaining = hint.search(text, position), ATTENTION
+            if end < 0:
+                end = len(text)
+            yield from _split_physical_line(text, position, end, number)
+            position = end + 1
+            number += 1
+            remaining -= 1
+            if next_hint and next_hint.start() < position:
+                next_hint = any_hint.search(text, position)
+                remaining = LINES_AFTER_HINT
 
 
-def _start_of_previous_line(text: str, floor: int, position: int) -> int:
-    newline = text.rfind("\n", floor, position)
-    return max(floor, text.rfind("\n", floor, max(newline, floor)) + 1)
+def _start_of_previous_line(text: str, earliest: int, position: int) -> int:
+    newline = text.rfind("\n", earliest, position)
+    newline_before = text.rfind("\n", earliest, max(newline, earliest))
+    return max(earliest, newline_before + 1)
 
 
-def _pieces(text: str, start: int, end: int, number: int) -> Iterator[Line]:
-    writer, is_first = "", True
+def _split_physical_line(text: str, start: int, end: int, number: int) -> Iterator[LogLine]:
+    writer = ""
+    is_first = True
     while True:
-        prefix = _PREFIX.match(text, start, end)
-        assert prefix  # every part of it is optional
-        begin = prefix.end()
-        cut = _BREAK.search(text, begin, end)
-        if cut and cut.start() == begin and not cut.group("drop"):
-            cut = _BREAK.search(text, cut.end(), end)
-        # In a line that kept its newlines, a fault after a space is part of the sentence, and may be only advice.
-        if cut and is_first and cut.group("fault") and text[cut.start() - 1] == " ":
-            cut = _BREAK.search(text, cut.end(), end)
+        prefix = _match_prefix(text, start, end)
         writer = prefix.group("writer") or writer
-        yield _line(number, prefix, text[begin : cut.start() if cut else end], writer)
+        cut = _next_break(text, prefix.end(), end, is_first)
         if not cut:
+            yield _make_line(number, prefix, text[prefix.end() : end], writer)
             return
-        start, is_first = cut.start(), False
+        yield _make_line(number, prefix, text[prefix.end() : cut.start()], writer)
+        is_first = False
         if cut.group("drop"):
-            start, writer = cut.end(), ""
+            start = cut.end()
+            writer = ""
+        else:
+            start = cut.start()
 
 
-def _line(number: int, prefix: re.Match[str], body: str, writer: str) -> Line:
+def _match_prefix(text: str, start: int, end: int) -> re.Match[str]:
+    prefix = _PREFIX.match(text, start, end)
+    assert prefix  # every part of it is optional
+    return prefix
+
+
+def _next_break(text: str, body_start: int, end: int, is_first: bool) -> re.Match[str] | None:
+    """Returns the place after `body_start` at which another line begins."""
+    cut = _BREAK.search(text, body_start, end)
+    if cut and cut.start() == body_start and not cut.group("drop"):
+        cut = _BREAK.search(text, cut.end(), end)
+    # In a line that kept its newlines, a fault after a space is part of the sentence, and may be only advice.
+    if cut and is_first and cut.group("fault") and text[cut.start() - 1] == " ":
+        cut = _BREAK.search(text, cut.end(), end)
+    return cut
+
+
+def _make_line(number: int, prefix: re.Match[str], body: str, writer: str) -> LogLine:
     record = prefix.group("record") or ""
-    severity = _SEVERITY.search(record) if record else None
+    severity = _SEVERITY.search(record)
+    level = _LEVELS[severity.group()[0]] if severity else ""
     if "[repeated " in body:
         body = _RAY_REPEAT.sub("", body)
-    level = _LEVELS[severity.group()[0]] if severity else ""
     indent = len(prefix.group("indent"))
-    return Line(number, prefix.end(), body.rstrip(), indent, writer, record, level, prefix.group())
+    return LogLine(number, prefix.end(), body.rstrip(), indent, writer, record, level, prefix.group())

@@ -10,60 +10,90 @@ from .patterns import captures, occurs
 
 
 class LogMatch(NamedTuple):
-    held: dict[str, bool]  # an entry for each given condition that a log can decide
+    """What a log shows of a bug."""
+
+    held: dict[str, bool]  # whether it holds, for each given condition that a log can decide
     failure: Failure | None  # the error or signal that matched
     metric: float | None  # the last value logged
     failures: list[Failure]
 
 
 def match_log(bug: Mapping[str, Any], text: str) -> LogMatch:
+    """Scans a log, and returns which of the bug's conditions it shows."""
     return match_scan(bug, scan(text))
 
 
+def match_scan(bug: Mapping[str, Any], scanned: Scan) -> LogMatch:
+    """Returns which of the bug's conditions a scanned log shows.
+
+    `bug` has the keys of `conditions.Conditions`, and one whose value is None is not given. Raises SearchFailed if a
+    regex takes too long.
+    """
+    held = _text_conditions(bug, scanned.output)
+
+    error = None
+    key = error_key(bug)
+    if key:
+        error = _best(matching_errors(bug, scanned.failures))
+        held[key] = error is not None
+
+    signal = None
+    if bug.get("signal") is not None:
+        signals = [failure for failure in scanned.failures if failure.kind == "signal"]
+        signal = _best([failure for failure in signals if failure.type == bug["signal"]])
+        held["signal"] = signal is not None
+
+    value = None
+    if bug.get("metric") is not None:
+        value = last_value(bug["metric"]["regex"], scanned.output)
+        held["metric"] = is_out_of_bounds(bug["metric"], value)
+
+    return LogMatch(held, error or signal, value, scanned.failures)
+
+
 def log_shows(conditions: Mapping[str, Any], text: str) -> bool:
-    """Whether the `log` and `regex` conditions that are given all hold."""
+    """Returns whether the `log` and `regex` conditions that are given all hold."""
     if conditions.get("log") is None and conditions.get("regex") is None:
         return True
     return all(_text_conditions(conditions, scan(text).output).values())
 
 
-def match_scan(bug: Mapping[str, Any], scanned: Scan) -> LogMatch:
-    held = _text_conditions(bug, scanned.output)
-    error = death = value = None
-    key = error_key(bug)
-    if key:
-        error = _best(matching_errors(bug, scanned.failures))
-        held[key] = error is not None
-    if bug.get("signal") is not None:
-        death = _best([each for each in scanned.failures if each.kind == "signal" and each.type == bug["signal"]])
-        held["signal"] = death is not None
-    if bug.get("metric") is not None:
-        value = last_value(bug["metric"]["regex"], scanned.output)
-        held["metric"] = is_out_of_bounds(bug["metric"], value)
-    return LogMatch(held, error or death, value, scanned.failures)
-
-
 def error_key(bug: Mapping[str, Any]) -> str | None:
-    """The entry of `held` that stands for `exception` and `message` together."""
-    return next((key for key in ("exception", "message") if bug.get(key) is not None), None)
+    """Returns the key of `held` that stands for `exception` and `message` together, or None if neither is given."""
+    for key in ("exception", "message"):
+        if bug.get(key) is not None:
+            return key
+    return None
+
+
+def matching_errors(bug: Mapping[str, Any], failures: Sequence[Failure]) -> list[Failure]:
+    """Returns the failures that have the bug's `exception` and `message`. White space in the message is ignored."""
+    wanted_class = bug.get("exception")
+    if wanted_class is not None:
+        failures = [failure for failure in failures if _has_class(failure, wanted_class)]
+    words = (bug.get("message") or "").split()
+    wanted_message = re.compile(r"\s*".join(map(re.escape, words)))
+    return [failure for failure in failures if wanted_message.search(f"{failure.message}\n{failure.detail}")]
 
 
 def last_value(pattern: str, output: str) -> float | None:
     """Returns the last number that the regex captures. That may be `nan` or `inf`."""
-    numbers = map(_number, reversed(captures(pattern, output)))
-    return next((number for number in numbers if number is not None), None)
+    for text in reversed(captures(pattern, output)):
+        number = _parse_number(text)
+        if number is not None:
+            return number
+    return None
 
 
 def is_out_of_bounds(metric: Mapping[str, Any], value: float | None) -> bool:
-    below, above = metric.get("below"), metric.get("above")
-    return value is not None and ((below is not None and value < below) or (above is not None and value > above))
-
-
-def _number(text: str) -> float | None:
-    try:
-        return float(re.sub(r",(?=\d{3}\b)", "", text).rstrip(".,"))
-    except ValueError:
-        return None
+    """Returns whether the value is under the metric's `below`, or over its `above`."""
+    if value is None:
+        return False
+    below = metric.get("below")
+    above = metric.get("above")
+    is_too_low = below is not None and value < below
+    is_too_high = above is not None and value > above
+    return is_too_low or is_too_high
 
 
 def _text_conditions(conditions: Mapping[str, Any], output: str) -> dict[str, bool]:
@@ -75,23 +105,27 @@ def _text_conditions(conditions: Mapping[str, Any], output: str) -> dict[str, bo
     return held
 
 
-def matching_errors(bug: Mapping[str, Any], failures: Sequence[Failure]) -> list[Failure]:
-    """Returns the failures that have the bug's `exception` and `message`."""
-    wanted = bug.get("exception")
-    words = re.compile(r"\s*".join(re.escape(word) for word in (bug.get("message") or "").split()))
-    return [
-        failure
-        for failure in failures
-        if (wanted is None or _is_class(failure, wanted)) and words.search(f"{failure.message}\n{failure.detail}")
-    ]
+def _parse_number(text: str) -> float | None:
+    without_separators = re.sub(r",(?=\d{3}\b)", "", text)
+    try:
+        return float(without_separators.rstrip(".,"))
+    except ValueError:
+        return None
 
 
-def _is_class(failure: Failure, wanted: str) -> bool:
-    """Either side may leave out the module; where both give one, the package must agree, as classes move inside it."""
-    logged, named = failure.type.split("."), wanted.split(".")
-    same_package = len(logged) == 1 or len(named) == 1 or named[0] in logged
-    return failure.kind != "signal" and logged[-1] == named[-1] and same_package
+def _has_class(failure: Failure, wanted: str) -> bool:
+    """Returns whether the failure is of the wanted class.
+
+    Either name may leave out the module. If both give one, only the package must agree, as classes move inside it.
+    """
+    logged_parts = failure.type.split(".")
+    wanted_parts = wanted.split(".")
+    same_package = len(logged_parts) == 1 or len(wanted_parts) == 1 or wanted_parts[0] in logged_parts
+    return failure.kind != "signal" and logged_parts[-1] == wanted_parts[-1] and same_package
 
 
 def _best(matches: Sequence[Failure]) -> Failure | None:
-    return root_cause(matches) or next(iter(matches), None)
+    """Returns the root cause among the matches, or the first if they are all harmless."""
+    if not matches:
+        return None
+    return root_cause(matches) or matches[0]

@@ -12,7 +12,6 @@ import re
 import signal
 import subprocess
 import sys
-from contextlib import suppress
 from typing import Any
 
 BASE_SECONDS = 2.0
@@ -30,9 +29,10 @@ while True:
     signal.setitimer(signal.ITIMER_PROF, seconds)
     matches = re.finditer(pattern, text, re.MULTILINE)
     if wants_all:
-        answer = [each[min(1, each.re.groups)] or "" for each in matches]
+        answer = [match[min(1, match.re.groups)] or "" for match in matches]
     else:
-        answer = next((each.start() for each in matches), None)
+        first = next(matches, None)
+        answer = first.start() if first else None
     signal.setitimer(signal.ITIMER_PROF, 0)
     marshal.dump(answer, sys.stdout.buffer)
     sys.stdout.buffer.flush()
@@ -42,7 +42,7 @@ _TO_FIRST_GROUP = re.compile(
     r"(?:\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\((?=\?(?!P<))|[^(\\\[])*\((?!\?(?!P<))(?:\?P<\w+>)?", re.DOTALL
 )
 _OR_NOT_FINITE = r"(?<![A-Za-z])[-+]?(?i:nan|inf(?:inity)?)(?![A-Za-z])|"
-_idle: list[subprocess.Popen[bytes]] = []
+_idle: list[subprocess.Popen[bytes]] = []  # the helpers that are not searching
 
 
 class SearchFailed(Exception):
@@ -50,72 +50,83 @@ class SearchFailed(Exception):
 
 
 def occurs(pattern: str, text: str) -> bool:
+    """Returns whether the regex matches anywhere in the text. Raises SearchFailed."""
     return first_position(pattern, text) is not None
 
 
 def first_position(pattern: str, text: str) -> int | None:
-    position: int | None = _ask(pattern, text, wants_all=False)
+    """Returns where the regex first matches, or None. Raises SearchFailed."""
+    position: int | None = _search(pattern, text, wants_all=False)
     return position
 
 
 def captures(pattern: str, text: str) -> list[str]:
-    """Returns the first group of each match. It may also be `nan` or `inf`, which `([0-9.]+)` would pass over."""
+    """Returns the first group of each match. Raises SearchFailed.
+
+    The group may also be `nan` or `inf`, which `([0-9.]+)` would pass over.
+    """
     opening = _TO_FIRST_GROUP.match(pattern)
-    widened = pattern[: opening.end()] + _OR_NOT_FINITE + pattern[opening.end() :] if opening else pattern
-    return list(_ask(widened, text, wants_all=True))
+    if opening:
+        pattern = pattern[: opening.end()] + _OR_NOT_FINITE + pattern[opening.end() :]
+    return list(_search(pattern, text, wants_all=True))
 
 
-def stand_by() -> None:
-    """Starts a helper now, since a scenario may later use up all processes."""
-    _idle.append(_start())
+def start_spare_helper() -> None:
+    """Starts a helper ahead of its use, since a scenario may later reach the limit on processes."""
+    _idle.append(_start_helper())
 
 
-def _ask(pattern: str, text: str, wants_all: bool) -> Any:
+def _search(pattern: str, text: str, wants_all: bool) -> Any:
     seconds = BASE_SECONDS + SECONDS_PER_MIB * len(text) / 2**20
-    question = marshal.dumps((pattern, text, wants_all, seconds))
-    written = pattern.replace(_OR_NOT_FINITE, "")[:80]
+    request = marshal.dumps((pattern, text, wants_all, seconds))
+    as_written = pattern.replace(_OR_NOT_FINITE, "")[:80]
     while True:
-        helper, is_new = _take()
+        helper, is_new = _take_helper()
         assert helper.stdin and helper.stdout
-        with suppress(EOFError, BrokenPipeError):
-            helper.stdin.write(question)
+        try:
+            helper.stdin.write(request)
             helper.stdin.flush()
             answer = marshal.load(helper.stdout)
+        except (EOFError, BrokenPipeError):
+            helper.communicate()
+        else:
             _idle.append(helper)
             return answer
-        if _end(helper) == -signal.SIGPROF:
+        if helper.returncode == -signal.SIGPROF:
             raise SearchFailed(
-                f"the regex '{written}' took over the limit of {seconds:.0f} s of processor time on this log; "
+                f"the regex '{as_written}' took over the limit of {seconds:.0f} s of processor time on this log; "
                 "simplify it: a repeat inside a repeat, such as (a+)+, or several .* can take for ever"
             )
         if is_new:
-            raise SearchFailed(f"the search for the regex '{written}' was killed, perhaps for lack of memory")
+            raise SearchFailed(f"the search for the regex '{as_written}' was killed, perhaps for lack of memory")
+        # This helper may have been killed while it was idle, so try another.
 
 
-def _take() -> tuple[subprocess.Popen[bytes], bool]:
+def _take_helper() -> tuple[subprocess.Popen[bytes], bool]:
+    """Returns an idle helper or a new one, and whether it is new."""
     try:
         return _idle.pop(), False
     except IndexError:
-        return _start(), True
+        return _start_helper(), True
 
 
-def _start() -> subprocess.Popen[bytes]:
-    """In a session of its own, away from Ctrl-C. It ends when its input closes."""
-    command, pipe = [sys.executable, "-I", "-S", "-c", _HELPER], subprocess.PIPE
+def _start_helper() -> subprocess.Popen[bytes]:
+    """Starts a helper, in a session of its own so that Ctrl-C does not reach it. It ends when its input closes."""
     try:
-        return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, start_new_session=True)
+        return subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _HELPER],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
     except OSError as error:
-        raise SearchFailed(f"no process could be started to search for a regex: {error.strerror}") from None
-
-
-def _end(helper: subprocess.Popen[bytes]) -> int:
-    helper.communicate()
-    return helper.returncode
+        raise SearchFailed(f"no process could be started to search for a regex: {error.strerror}") from error
 
 
 @atexit.register
-def _end_all() -> None:
+def _end_helpers() -> None:
     while _idle:
         helper = _idle.pop()
         helper.kill()
-        _end(helper)
+        helper.communicate()

@@ -1,10 +1,9 @@
-"""What is sent to a container: the agent's source, the job, and the scenario's files.
+"""Builds what is sent to a container: the agent's source, the job, and the scenario's files.
 
 Nothing is mounted or built in, so any image with a Python will do, on any machine.
 """
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -14,6 +13,7 @@ import msgspec
 
 from reprofarm.agent import SHIM_FOLDER, TRACE_FOLDER, WORKDIR
 from reprofarm.agent.job import AgentJob, ChangeSpec, Folders
+from reprofarm.environment.patches import patched_paths
 from reprofarm.runners.base import Job
 from reprofarm.scenario.layout import FILE_NAMES
 from reprofarm.scenario.pins import pin_name
@@ -106,14 +106,25 @@ def _agent_job(job: Job, token: str, settings: AgentSettings) -> AgentJob:
 
 def _change_spec(change: Change) -> ChangeSpec:
     """Returns the parts of a change whose effect the agent checks."""
-    paths = re.findall(r"^\+\+\+ (\S+)", change.patch or "", re.MULTILINE)
-    # Any part of a patched file's path may be the name of an installed module.
-    patched = {part.removesuffix(".py") for path in paths for part in path.split("/")[:3]}
-    return {
-        "env": change.env,
-        "packages": [pin_name(pin) for pin in change.pins],
-        "patched": sorted(filter(str.isidentifier, patched)),
-    }
+    return ChangeSpec(
+        env=change.env,
+        packages=[pin_name(pin) for pin in change.pins],
+        patched=_possible_modules(change.patch or ""),
+    )
+
+
+def _possible_modules(patch: str) -> list[str]:
+    """Returns the names in a patch's paths that may be those of installed top-level modules.
+
+    Those are the first three parts of each path as it is written, since a repository may keep its packages in a folder.
+    """
+    names = set()
+    for path in patched_paths(patch):
+        has_git_prefix = f"+++ b/{path}" in patch
+        depth = 2 if has_git_prefix else 3
+        for part in path.split("/")[:depth]:
+            names.add(part.removesuffix(".py"))
+    return sorted(filter(str.isidentifier, names))
 
 
 def moved_to(root: str) -> dict[str, Any]:
@@ -127,6 +138,10 @@ def agent_bytecode(python_version: str) -> None:
 
 @cache
 def _sources() -> dict[str, str]:
-    files = [file for folder in ("agent", "logs") for file in (_PACKAGE / folder).glob("*.py")]
-    modules = {f"reprofarm.{file.parent.name}.{file.stem}".removesuffix(".__init__"): file for file in files}
-    return {"reprofarm": "", **{name: file.read_text("utf-8") for name, file in modules.items()}}
+    """Returns the source of each module that the agent needs, by its name."""
+    sources = {"reprofarm": ""}
+    for package in ("agent", "logs"):
+        for file in (_PACKAGE / package).glob("*.py"):
+            name = f"reprofarm.{package}.{file.stem}".removesuffix(".__init__")
+            sources[name] = file.read_text("utf-8")
+    return sources

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from reprofarm.agent.flood import HEAD_BYTES, TAIL_BYTES
+from reprofarm.agent.log_buffer import HEAD_BYTES, TAIL_BYTES
 from reprofarm.runners.docker import settings as docker_settings
 from tests.faults.rig import unfinished
 from tests.temp_workspace import log_of
@@ -51,7 +51,7 @@ def test_a_crash_in_the_dropped_middle_of_a_flood_is_not_clean(workspace):
 @pytest.mark.slow
 def test_memory_stays_flat_under_a_flood_of_a_gigabyte(workspace):
     def peak_bytes(megabytes):
-        """The farm's. The agent's is held down by `memory`."""
+        """Returns the farm's peak memory. The agent's is limited by `memory`."""
         workspace.scenario(f"{FLOOD}flood({megabytes})\nint('x')", memory="96m")
         with workspace.start("repro", workspace.name) as process:
             _, status, usage = os.wait4(process.pid, 0)
@@ -71,7 +71,7 @@ def test_binary_output_is_kept_as_it_is_and_hides_no_failure(workspace):
     assert b"\0\x1b[2J\nTraceback" in next(workspace.root.glob("results/*/log.txt")).read_bytes()
 
 
-def test_forking_without_end_meets_the_limit_and_is_told_so(workspace, monkeypatch):
+def test_forking_without_end_is_reported_as_the_process_limit(workspace, monkeypatch):
     monkeypatch.setattr(docker_settings, "MAX_PROCESSES", 64)
     workspace.scenario(FORKS + "fork_on()\ntime.sleep(120)", timeout=2)
     summary = workspace.repro()
@@ -89,10 +89,10 @@ def test_a_server_that_leaves_the_agent_no_thread_is_no_fault_of_the_farm(worksp
     assert (summary.verdict, summary.failure.type) == ("different", "Process limit"), summary.reason
 
 
-def test_many_small_eaters_of_memory_are_killed_and_the_agent_is_not(workspace):
-    eater = "(hoard=$(printf %3000000s); sleep 1) &"
+def test_many_small_processes_that_fill_the_memory_are_killed_and_the_agent_is_not(workspace):
+    allocate = "(hoard=$(printf %3000000s); sleep 1) &"
     workspace.scenario(
-        launch=f"cat /proc/{{self,$PPID}}/oom_score_adj; for _ in {{1..16}}; do {eater} done; wait", memory="48m"
+        launch=f"cat /proc/{{self,$PPID}}/oom_score_adj; for _ in {{1..16}}; do {allocate} done; wait", memory="48m"
     )
     summary = workspace.repro()
     assert (summary.verdict, "out of memory" in summary.reason) == ("different", True), summary.reason
@@ -120,7 +120,7 @@ def test_a_kill_that_the_scenario_did_not_ask_for_still_counts(workspace):
     assert (summary.verdict, summary.failure.type) == ("different", "SIGKILL")
 
 
-def test_signals_are_ignored_in_vain_and_children_that_left_the_session_end_too(workspace):
+def test_a_launch_that_ignores_signals_is_ended_with_the_children_that_left_its_session(workspace):
     launch = (
         f"trap '' TERM INT HUP ABRT; (setsid bash -c 'sleep 600; echo {workspace.salt}' &); exec 1>&- 2>&-; sleep 600"
     )

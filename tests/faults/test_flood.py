@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from reprofarm.agent import flood, log
+from reprofarm.agent import log, log_buffer
 from reprofarm.agent.channel import Channel
 from reprofarm.logs.failures import find_failures, root_cause
 from reprofarm.logs.matching import last_value
@@ -20,10 +20,10 @@ NOISE = "".join(f"  step {number:06} {'.' * 86}\n" for number in range(4000))
 
 @pytest.fixture(autouse=True)
 def _small_bounds(monkeypatch):
-    monkeypatch.setattr(flood, "HEAD_BYTES", 1000)
-    monkeypatch.setattr(log, "WINDOW_BYTES", 2 * flood.PIECE_BYTES)
-    for module in (flood, log):
-        monkeypatch.setattr(module, "TAIL_BYTES", 2 * flood.PIECE_BYTES)
+    monkeypatch.setattr(log_buffer, "HEAD_BYTES", 1000)
+    monkeypatch.setattr(log, "WINDOW_BYTES", 2 * log_buffer.PIECE_BYTES)
+    for module in (log_buffer, log):
+        monkeypatch.setattr(module, "TAIL_BYTES", 2 * log_buffer.PIECE_BYTES)
 
 
 def kept_of(text, bug=None, healthy=None):
@@ -45,11 +45,11 @@ def traceback(error):
 
 @pytest.mark.slow
 def test_the_root_cause_of_every_known_form_survives_the_middle():
-    chance = random.Random(1)
+    generator = random.Random(1)
     for fixture in FIXTURES:
-        before = NOISE[: 101 * chance.randrange(700, 1400)]
+        before = NOISE[: 101 * generator.randrange(700, 1400)]
         text = before + fixture.read_text("utf-8").partition("\n\n")[2] + "\n" + NOISE
-        whole, kept = (root_cause(find_failures(each)) for each in (text, kept_of(text)))
+        whole, kept = (root_cause(find_failures(version)) for version in (text, kept_of(text)))
         if whole and whole.role != "handled":
             assert kept and kept.fingerprint == whole.fingerprint, fixture.name
 
@@ -61,7 +61,7 @@ def test_a_gpu_fault_is_kept_after_any_number_of_other_errors():
     assert len(kept) < len(errors) / 2
 
 
-def test_a_death_is_not_taken_for_a_repeat_of_an_orderly_end():
+def test_a_fatal_exit_code_is_not_taken_for_a_repeat_of_a_harmless_one():
     ends = [f"worker died with exit code {code}\n" for code in (-15, -11)]
     assert ends[1] in kept_of(NOISE + ends[0] + NOISE + ends[1] + NOISE)
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta, timezone
 
 import msgspec
 import yaml
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
@@ -36,7 +36,7 @@ YAML_SOUP = st.lists(st.sampled_from([*"[]{}:,-?&*!|>#'\"\t\n ", "a", "&a ", "*a
 FIXTURE_LINES = sorted(
     {line for file in (ROOT / "tests/logs/fixtures").glob("*.txt") for line in file.read_text("utf-8").split("\n")}
 )
-LOGS = st.lists(st.sampled_from(FIXTURE_LINES), max_size=12).map(lambda lines: "".join(f"{each}\n" for each in lines))
+LOGS = st.lists(st.sampled_from(FIXTURE_LINES), max_size=12).map(lambda lines: "".join(f"{line}\n" for line in lines))
 BUGS = st.builds(
     Bug,
     exception=st.sampled_from([None, "RuntimeError", "ValueError"]),
@@ -100,17 +100,19 @@ def test_a_package_list_reads_alike_in_any_form(packages, form, encoding, newlin
 @seeded
 @given(LOGS)
 def test_newlines_and_colours_change_no_failure(log):
-    dressed = "".join(f"\x1b[31m{line}\x1b[0m\r\n" for line in log.split("\n")[:-1])
-    assert find_failures(dressed) == find_failures(log)
+    coloured = "".join(f"\x1b[31m{line}\x1b[0m\r\n" for line in log.split("\n")[:-1])
+    assert find_failures(coloured) == find_failures(log)
 
 
 @seeded
 @given(LOGS, st.sampled_from([{"log": "Error"}, {"exception": "RuntimeError"}]), st.integers(1, 200))
-def test_the_agent_sees_the_bug_that_the_judge_does_however_the_log_arrives(log, bug, step):
+@example("RuntimeError: no kernel\n", {"exception": "RuntimeError"}, 3)
+@example('raise RuntimeError("no kernel")\n', {"exception": "RuntimeError"}, 3)
+def test_the_agent_sees_the_bug_exactly_when_the_judge_does_however_the_log_arrives(log, bug, step):
     watcher = BugWatcher(bug)
     for start in range(0, len(log), step):
         watcher.feed(log[start : start + step])
-    assert watcher.feed("") or not all(match_log(bug, log).held.values())
+    assert watcher.feed("") == all(match_log(bug, log).held.values())
 
 
 def judged(bug, log, ending, after_stop="", **facts):
@@ -121,12 +123,14 @@ def judged(bug, log, ending, after_stop="", **facts):
 
 @seeded
 @given(BUGS, LOGS, ENDINGS, st.integers(0, 1))
-def test_clean_takes_health_and_any_other_verdict_names_a_failure(bug, log, ending, oom_kills):
+def test_clean_needs_a_healthy_run_and_any_other_verdict_names_a_failure(bug, log, ending, oom_kills):
     judgement = judged(bug, log, ending, oom_kills=oom_kills)
     assert (judgement.verdict == "clean") == (judgement.failure is None)
     if judgement.verdict == "clean":
         fatal = [
-            each for each in find_failures(log) if each.kind in ("signal", "gpu-fault") and each.role != "harmless"
+            failure
+            for failure in find_failures(log)
+            if failure.kind in ("signal", "gpu-fault") and failure.role != "harmless"
         ]
         assert (ending, oom_kills, fatal) == (("exit", 0), 0, [])
     if judgement.verdict == "reproduced":

@@ -34,7 +34,7 @@ def test_an_exception_that_carries_a_gpu_error_is_only_an_exception():
     assert [failure.kind for failure in failures_in("hip-error-in-exception")] == ["exception"]
 
 
-def test_a_title_gives_way_to_its_traceback():
+def test_a_traceback_is_preferred_to_a_title_with_the_same_error():
     assert root_cause(failures_in("title-then-traceback")).frames[-1] == "attn.py:check"
 
 
@@ -61,14 +61,14 @@ def test_every_error_of_a_real_group_and_its_chains():
             raise ExceptionGroup("both", [ValueError("a"), ExceptionGroup("inner", [TypeError("b")])]) from error
     except ExceptionGroup:
         failures = find_failures(traceback.format_exc())
-    assert [each.type for each in failures] == [
+    assert [failure.type for failure in failures] == [
         "OSError",
         "ExceptionGroup",
         "ValueError",
         "ExceptionGroup",
         "TypeError",
     ]
-    assert [each.message for each in failures if each.role == "cause"] == ["disk", "a", "b"]
+    assert [failure.message for failure in failures if failure.role == "cause"] == ["disk", "a", "b"]
 
 
 def test_a_real_stack_dump_on_time_out():

@@ -39,7 +39,7 @@ def test_what_varies_between_runs_is_ignored(one, other):
         ("libfoo.so.1: cannot open", "libbar.so.1: cannot open"),
     ],
 )
-def test_what_tells_bugs_apart_is_kept(one, other):
+def test_what_distinguishes_bugs_is_kept(one, other):
     assert of(one) != of(other)
 
 
@@ -50,7 +50,7 @@ def test_a_specific_message_needs_no_frames():
 @pytest.mark.parametrize(
     "failure", [{"message": HIP}, {"message": "", "type": "AssertionError"}, {"message": "", "kind": "signal"}]
 )
-def test_a_generic_message_is_told_by_its_innermost_frame(failure):
+def test_a_generic_message_is_identified_by_its_innermost_frame(failure):
     def at(*frames):
         return fingerprint(**{"kind": "exception", "type": "RuntimeError", **failure}, frames=frames)
 
@@ -63,5 +63,5 @@ def test_the_class_counts_but_not_its_module():
     assert of("x", type="torch.OutOfMemoryError") == of("x", type="torch.cuda.OutOfMemoryError") != of("x")
 
 
-def test_the_recipe_is_versioned():
+def test_the_fingerprint_is_versioned():
     assert of("x").startswith("v1:")

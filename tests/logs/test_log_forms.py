@@ -8,10 +8,15 @@ import pytest
 
 from reprofarm.logs.failures import find_failures, root_cause
 from reprofarm.logs.forms import FORMS
+from reprofarm.logs.lines import plain, read_lines
 from reprofarm.logs.matching import match_log
 from reprofarm.logs.watch import BugWatcher
 
 FIXTURES = sorted((Path(__file__).parent / "fixtures").glob("*.txt"))
+# One line for each form that needs no lines around it, as `kind | type | the line`.
+SAMPLES = [
+    line.split(" | ", 2) for line in (Path(__file__).parent / "form-samples.txt").read_text("utf-8").splitlines()
+]
 SHARED = Path(__file__).resolve().parents[3] / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the shared reports are not beside this checkout")
 
@@ -58,6 +63,33 @@ def test_watcher_agrees_with_the_judge(fixture):
 def test_every_form_compiles_and_a_signal_form_can_name_its_signal():
     for form in FORMS:
         assert bool(re.compile(form.pattern).groups) == (form.kind == "signal"), form
+
+
+@pytest.mark.parametrize(("kind", "type", "line"), SAMPLES)
+def test_a_sample_line_is_recognised(kind, type, line):
+    assert [(failure.kind, failure.type) for failure in find_failures(line)] == [(kind, type)]
+
+
+def test_every_form_has_a_fixture_or_a_sample():
+    texts = [read(fixture)[1] for fixture in FIXTURES] + [line for _, _, line in SAMPLES]
+    bodies = [line.body for text in texts for line in read_lines(plain(text), [form.hint for form in FORMS])]
+    for form in FORMS:
+        assert any(
+            form.hint in body and re.search(form.pattern, body.removeprefix("what():").strip()) for body in bodies
+        ), form
+
+
+def test_a_key_error_does_not_take_in_the_prose_after_it():
+    _, text = read(Path(__file__).parent / "fixtures/key-error-then-prose.txt")
+    assert root_cause(find_failures(text)).message == "'otter_rope'"
+
+
+def test_reports_of_one_class_match_only_their_own_message():
+    _, report = read(Path(__file__).parent / "fixtures/report-with-prose-around.txt")
+    reports = [report, report.replace("width=12", "width=20"), report.replace("RuntimeError", "ValueError")]
+    bugs = [{"exception": "RuntimeError", "message": f"no kernel for width={width}"} for width in (12, 20)]
+    held = [[match_log(bug, report).held["exception"] for bug in bugs] for report in reports]
+    assert held == [[True, False], [False, True], [False, False]]
 
 
 @needs_shared

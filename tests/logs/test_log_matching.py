@@ -58,7 +58,7 @@ def test_only_given_conditions_are_answered():
     assert (match.failure, match.metric) == (match.failures[0], None)
 
 
-def test_a_logged_death_is_the_matching_failure():
+def test_a_logged_signal_is_the_matching_failure():
     match = match_log({"signal": "SIGSEGV"}, "Killed\nSegmentation fault (core dumped)\n")
     assert (match.held, match.failure.line) == ({"signal": True}, 2)
 

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.docker
 
 SERVER = (Path(__file__).parent / "samples/toy-server/server.py").read_text()
 READY = "http://127.0.0.1:8000/health"
-LATE = "import sys, time\ntime.sleep(1.2)\n"  # later than the agent waits for stragglers
+LATE = "import sys, time\ntime.sleep(1.2)\n"  # later than the agent waits for remaining processes
 
 
 def test_work_in_the_background_is_waited_for_with_its_exit_code(workspace):

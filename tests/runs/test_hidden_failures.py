@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from reprofarm.agent import hidden_failures, python_hook
-from reprofarm.agent.tracing import Tracing, read_trace
+from reprofarm.agent.tracing import Tracing
 from reprofarm.scenario.schema import Bug, Expect, Healthy, Setup
 from reprofarm.verdict.evidence import Evidence
 from reprofarm.verdict.judge import judge
@@ -47,9 +47,9 @@ def launched(tmp_path):
         tracing.install(Path(python_hook.__file__).read_text(), (), (), may_write=False)
         trace = tracing.new_trace()
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        done = subprocess.run(["/bin/bash", "-c", command], cwd=tmp_path, env=tracing.env | trace, **streams)
+        done = subprocess.run(["/bin/bash", "-c", command], cwd=tmp_path, env=tracing.env | trace.env, **streams)
         evidence = {"ended_by": "exit", "exit_code": done.returncode, "judged_bytes": len(done.stdout)}
-        evidence["hidden_failures"] = hidden_failures.History(command, read_trace(trace), str(tmp_path)).failures({})
+        evidence["hidden_failures"] = hidden_failures.CommandHistory(command, trace.read(), str(tmp_path)).failures({})
         setup = Setup("reported", "image", command, Expect(bug, healthy))
         return judge(setup, msgspec.convert(evidence, Evidence), done.stdout), done.stdout.decode()
 
@@ -127,7 +127,7 @@ def test_a_healthy_launch_stays_clean(launched, command):
     assert judgement.verdict == "clean", judgement.reason
 
 
-def test_the_sign_of_health_excuses_only_a_failure_that_something_looked_at(launched):
+def test_the_sign_of_health_excuses_only_a_failure_that_the_launch_checked(launched):
     healthy = Healthy(log="served")
     assert launched("python work.py; python broken.py || true", healthy=healthy)[0].verdict == "clean"
 

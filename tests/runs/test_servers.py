@@ -66,7 +66,7 @@ def test_a_server_that_is_never_ready_is_not_clean(workspace):
 
 
 @pytest.mark.parametrize("path", ["poison", "kill"])
-def test_a_worker_that_died_behind_a_contented_client_is_not_clean(workspace, path):
+def test_a_worker_that_died_behind_a_successful_probe_is_not_clean(workspace, path):
     summary = served(workspace, {"run": client(path)})
     assert (summary.verdict, summary.probes.passed) == ("different", 1)
     assert "lost a worker" in summary.reason
