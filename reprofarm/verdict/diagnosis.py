@@ -1,136 +1,293 @@
-"""What went wrong in a run, whatever was expected. Each check names one way of not being healthy."""
+"""Finds what went wrong in a run, whatever bug was expected. Each check covers one way of not being healthy."""
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
-from reprofarm.verdict import server_checks
+from reprofarm.logs import failures as logged
+from reprofarm.verdict.evidence import Exchange
 from reprofarm.verdict.observation import Observation
-from reprofarm.verdict.outcome import Trouble, from_log, lacking, observed_failure
+from reprofarm.verdict.outcome import RunProblem, logged_problem, observed_failure, unhealthy_problem
 
+_Check = Callable[[Observation], RunProblem | None]
+
+# In a metric's regex, a word that shows that it measures quality and not speed: "accuracy", "loss", "gsm8k".
 _MEASURES_QUALITY = re.compile(r"acc(?!el|ess)|score|match|loss|ppl|perplex|f1|bleu|rouge|gsm8k|mmlu|准确|精度", re.I)
+# How supervisors and Python announce that a process or a thread is gone: "Worker 2 died", "Exception in thread T-1".
+_WORKER_DIED = re.compile(
+    r"(?i:\b(?:worker|child process|subprocess|engine ?core|scheduler)\S*[^\n]{0,60}?"
+    r"\b(?:died|is dead|crashed|was killed|(?:exited|terminated) unexpectedly|exited with (?:exit )?code -?[1-9]))"
+    r"|Exception in thread |\bProcess \S+:\n[^\n]*Traceback"
+)
 
 
-def diagnose(seen: Observation) -> Trouble | None:
-    """None means that the healthy behaviour was seen."""
-    return next(filter(None, (check(seen) for check in _CHECKS)), None)
+def diagnose(run: Observation) -> RunProblem | None:
+    """Returns the problem that best explains an unhealthy run, or None if the run was seen to be healthy."""
+    return _first_problem(run, _ALL_CHECKS)
 
 
-def was_cut_short(seen: Observation) -> bool:
-    """Whether the run crashed or was stopped, so that its last figure need not be its final one.
+def was_cut_short(run: Observation) -> bool:
+    """Returns whether the run crashed or was stopped, so that its last figure need not be its final one.
 
     A benchmark that asserts its result, or only exits with a code, has come to its end.
     """
-    trouble = next(filter(None, (check(seen) for check in _ENDINGS)), None)
-    return trouble is not None and trouble.failure.type not in ("AssertionError", "Exit")
+    problem = _first_problem(run, _ENDING_CHECKS)
+    return problem is not None and problem.failure.type not in ("AssertionError", "Exit")
 
 
-def hang(seen: Observation) -> Trouble:
-    late = next((exchange for exchange in seen.evidence.exchanges if exchange.timed_out), None)
-    account = server_checks.account_of(late) if late else f"was still running after {seen.setup.run_seconds:g} s"
-    place = f", in {seen.stuck_frames[-1]}" if seen.stuck_frames else ""
-    return Trouble(account, observed_failure("hang", "Timeout", account + place, frames=seen.stuck_frames))
+def _first_problem(run: Observation, checks: Iterable[_Check]) -> RunProblem | None:
+    for check in checks:
+        problem = check(run)
+        if problem:
+            return problem
+    return None
 
 
-def metric_failure(seen: Observation) -> Trouble:
-    metric = seen.bug.metric
+def hang_problem(run: Observation) -> RunProblem:
+    """Describes a run that timed out: the probe that was late, if any, and where the program was stuck."""
+    late = [exchange for exchange in run.evidence.exchanges if exchange.timed_out]
+    if late:  # noqa: SIM108
+        description = _describe_probe(late[0])
+    else:
+        description = f"was still running after {run.setup.run_seconds:g} s"
+    message = description
+    if run.stuck_frames:
+        message += f", in {run.stuck_frames[-1]}"
+    return RunProblem(description, observed_failure("hang", "Timeout", message, frames=run.stuck_frames))
+
+
+def metric_problem(run: Observation) -> RunProblem:
+    """Describes a run whose metric is on the wrong side of its limit."""
+    metric = run.bug.metric
     assert metric is not None
-    side, limit = ("below", metric.below) if metric.below is not None else ("above", metric.above)
-    account = f"measured {seen.match.metric:g}, {side} {limit:g}"
+    if metric.below is not None:
+        side = "below"
+        description = f"measured {run.match.metric:g}, below {metric.below:g}"
+    else:
+        side = "above"
+        description = f"measured {run.match.metric:g}, above {metric.above:g}"
     kind = "wrong-output" if _MEASURES_QUALITY.search(metric.regex) else "slow"
-    return Trouble(account, observed_failure(kind, "Metric", account, f"{metric.regex} {side}"))
+    return RunProblem(description, observed_failure(kind, "Metric", description, f"{metric.regex} {side}"))
 
 
-def _out_of_memory(seen: Observation) -> Trouble | None:
-    if not seen.evidence.oom_kills:
+def probe_problem(run: Observation, exchange: Exchange) -> RunProblem:
+    """Describes a probe that failed. The server's own traceback is preferred to the status that the client got."""
+    description = _describe_probe(exchange)
+    cause = _cause_after_ready(run)
+    if cause:
+        return logged_problem(description, cause)
+
+    message = f"{exchange.target} {_probe_outcome(exchange)}"
+    answer = exchange.body
+    if exchange.reply:
+        answer = exchange.reply.text
+    excerpt = " ".join(answer.split())[:200]
+    if excerpt:
+        message += f": {excerpt}"
+    was_answered = exchange.exit_code == 0 or 200 <= (exchange.status or 0) < 300
+    kind = "wrong-output" if was_answered else "other"
+    return RunProblem(description, observed_failure(kind, "Probe", message, description))
+
+
+def _describe_probe(exchange: Exchange) -> str:
+    return f"failed probe {exchange.probe + 1}, which {_probe_outcome(exchange)}"
+
+
+def _probe_outcome(exchange: Exchange) -> str:
+    return exchange.problem or f"got HTTP {exchange.status}"
+
+
+# Checks of how any run ended.
+
+
+def _check_memory(run: Observation) -> RunProblem | None:
+    if not run.evidence.oom_kills:
         return None
-    limit = f" at its limit of {seen.setup.memory / 2**20:g} MiB" if seen.setup.memory else ""
-    account = f"was killed for running out of memory{limit}"
-    return Trouble(account, observed_failure("signal", "SIGKILL", f"out of memory (OOM kill){limit}", "oom"))
+    limit = ""
+    if run.setup.memory:
+        limit = f" at its limit of {run.setup.memory / 2**20:g} MiB"
+    failure = observed_failure("signal", "SIGKILL", f"out of memory (OOM kill){limit}", "oom")
+    return RunProblem(f"was killed for running out of memory{limit}", failure)
 
 
-def _out_of_processes(seen: Observation) -> Trouble | None:
-    if not seen.evidence.refused_forks:
+def _check_process_limit(run: Observation) -> RunProblem | None:
+    if not run.evidence.refused_forks:
         return None
-    account = "ran into the limit on processes and threads"
-    return Trouble(account, observed_failure("other", "Process limit", account, account))
+    description = "ran into the limit on processes and threads"
+    return RunProblem(description, observed_failure("other", "Process limit", description, description))
 
 
-def _timed_out(seen: Observation) -> Trouble | None:
-    if not seen.hung:
+def _check_timeout(run: Observation) -> RunProblem | None:
+    if not run.hung:
         return None
-    cause = next((each.error for each in seen.uncaught if each.error), None)
-    if cause is None and seen.root_cause and seen.root_cause.role == "cause":
-        cause = seen.root_cause
-    return from_log(f"had an error and then {hang(seen).account}", cause) if cause else hang(seen)
+    hang = hang_problem(run)
+    errors = [uncaught.error for uncaught in run.uncaught if uncaught.error]
+    if run.root_cause and run.root_cause.role == "cause":
+        errors.append(run.root_cause)
+    if errors:
+        return logged_problem(f"had an error and then {hang.description}", errors[0])
+    return hang
 
 
-def _exited_badly(seen: Observation) -> Trouble | None:
-    code = seen.evidence.exit_code
+def _check_exit_code(run: Observation) -> RunProblem | None:
+    code = run.evidence.exit_code
     if not code:
         return None
-    return _exit_trouble(seen, f"died of {seen.signal}" if seen.signal else f"exited with code {code}", code)
+    if run.signal:
+        return _exit_problem(run, f"died of {run.signal}", code)
+    return _exit_problem(run, f"exited with code {code}", code)
 
 
-def _exit_trouble(seen: Observation, account: str, code: int) -> Trouble:
-    if seen.root_cause and (seen.root_cause.role == "cause" or not seen.signal):
-        return from_log(account, seen.root_cause)
-    if seen.signal:
-        return Trouble(account, observed_failure("signal", seen.signal, account))
-    return Trouble(account, observed_failure("other", "Exit", account, f"exited with code {code}"))
+def _exit_problem(run: Observation, description: str, code: int) -> RunProblem:
+    """Explains a bad exit by the log's root cause, else by the signal, else by the code alone."""
+    if run.root_cause and (run.root_cause.role == "cause" or not run.signal):
+        return logged_problem(description, run.root_cause)
+    if run.signal:
+        return RunProblem(description, observed_failure("signal", run.signal, description))
+    return RunProblem(description, observed_failure("other", "Exit", description, f"exited with code {code}"))
 
 
-def _uncaught(seen: Observation) -> Trouble | None:
-    if not seen.uncaught:
+def _check_uncaught_errors(run: Observation) -> RunProblem | None:
+    if not run.uncaught:
         return None
-    account, exit_code, error, _ = seen.uncaught[0]
-    if error and error.role != "wrapper":
-        return from_log(account, error)
-    return _exit_trouble(seen, account, exit_code or 1)
+    first = run.uncaught[0]
+    if first.error and first.error.role != "wrapper":
+        return logged_problem(first.description, first.error)
+    return _exit_problem(run, first.description, first.exit_code or 1)
 
 
-def _fatal_logged(seen: Observation) -> Trouble | None:
-    if not seen.fatal:
+def _check_fatal_errors(run: Observation) -> RunProblem | None:
+    error = run.fatal_error
+    if not error:
         return None
-    return from_log("logged a GPU fault" if seen.fatal.kind == "gpu-fault" else "logged a fatal signal", seen.fatal)
+    if error.kind == "gpu-fault":
+        return logged_problem("logged a GPU fault", error)
+    return logged_problem("logged a fatal signal", error)
 
 
-def _unfinished(seen: Observation) -> Trouble | None:
-    return lacking("was stopped before its end") if seen.evidence.ended_by == "bug-seen" else None
+# Checks of a server.
 
 
-def _wrong_replies(seen: Observation) -> Trouble | None:
-    return next((Trouble(found.account, found.failure) for found in seen.reply_findings), None)
-
-
-def _unmeasured(seen: Observation) -> Trouble | None:
-    value = seen.match.metric
-    if seen.bug.metric is None:
+def _check_server_got_ready(run: Observation) -> RunProblem | None:
+    if run.evidence.ended_by != "ready-timeout":
         return None
+    description = f"was not ready after {run.setup.ready_seconds:g} s"
+    if run.root_cause:
+        return logged_problem(description, run.root_cause)
+    return RunProblem(description, observed_failure("hang", "Timeout", description, frames=run.stuck_frames))
+
+
+def _check_server_kept_running(run: Observation) -> RunProblem | None:
+    if not run.setup.ready or run.evidence.ended_by != "exit":
+        return None
+    if run.evidence.server:
+        return _server_problem(run, "exited with code 0 before its probes were done")
+    return _server_problem(run, "exited with code 0 before it was ready")
+
+
+def _check_probes_passed(run: Observation) -> RunProblem | None:
+    for exchange in run.evidence.exchanges:
+        if exchange.problem:
+            return probe_problem(run, exchange)
+    return None
+
+
+def _check_probes_finished(run: Observation) -> RunProblem | None:
+    if not run.setup.ready or run.evidence.ended_by != "timeout":
+        return None
+    return unhealthy_problem(f"had not been through its probes after {run.setup.run_seconds:g} s")
+
+
+def _check_server_after_probes(run: Observation) -> RunProblem | None:
+    server = run.evidence.server
+    if server is None or run.evidence.ended_by != "probed":
+        return None
+    if not server.still_ready:
+        return _server_problem(run, "was no longer ready after its probes")
+    cause = _cause_after_ready(run)
+    # Helpers such as compilers come and go, so a lost process counts only beside an error.
+    if server.crashed_workers or _WORKER_DIED.search(run.output_after_ready) or (server.lost_workers and cause):
+        return _server_problem(run, "lost a worker while it was probed")
+    if cause and cause.role == "cause" and not cause.is_warning:
+        return logged_problem("logged an uncaught error while it was probed", cause)
+    return None
+
+
+def _server_problem(run: Observation, description: str) -> RunProblem:
+    """Builds a server's problem, with the logged error that explains it if there is one."""
+    cause = _cause_after_ready(run) if run.evidence.server else run.root_cause
+    if cause:
+        return logged_problem(description, cause)
+    return unhealthy_problem(description)
+
+
+def _cause_after_ready(run: Observation) -> logged.Failure | None:
+    """Returns the root cause among the errors that were logged after the server got ready."""
+    late = [failure for failure in run.match.failures if failure.line > run.lines_before_ready]
+    # A server outlives the error of one request, and a client's complaint about it is only a wrapper.
+    without_wrappers = [failure for failure in late if failure.role != "wrapper"]
+    return logged.root_cause(without_wrappers) or logged.root_cause(late)
+
+
+# Checks that the run did its work.
+
+
+def _check_finished(run: Observation) -> RunProblem | None:
+    if run.evidence.ended_by != "bug-seen":
+        return None
+    return unhealthy_problem("was stopped before its end")
+
+
+def _check_replies(run: Observation) -> RunProblem | None:
+    if not run.reply_problems:
+        return None
+    first = run.reply_problems[0]
+    return RunProblem(first.description, first.failure)
+
+
+def _check_metric_was_logged(run: Observation) -> RunProblem | None:
+    metric = run.bug.metric
+    if metric is None:
+        return None
+    value = run.match.metric
     if value is None:
-        return lacking("never logged the metric")
+        return unhealthy_problem("never logged the metric")
     if math.isfinite(value):
         return None
-    account = f"measured {value}"
-    return Trouble(account, observed_failure("wrong-output", "Metric", account, f"{seen.bug.metric.regex} {value}"))
+    description = f"measured {value}"
+    return RunProblem(description, observed_failure("wrong-output", "Metric", description, f"{metric.regex} {value}"))
 
 
-def _no_healthy_sign(seen: Observation) -> Trouble | None:
-    return lacking("never logged what `expect.healthy` asks for") if seen.lacks_healthy_sign else None
+def _check_healthy_sign(run: Observation) -> RunProblem | None:
+    if not run.lacks_healthy_sign:
+        return None
+    return unhealthy_problem("never logged what `expect.healthy` asks for")
 
 
-_ENDINGS = (_out_of_memory, _timed_out, _exited_badly, _uncaught, _fatal_logged, server_checks.never_ready)
-# In order: an earlier trouble explains the later ones.
-_CHECKS: tuple[Callable[[Observation], Trouble | None], ...] = (
-    _out_of_memory,
-    _out_of_processes,
-    _timed_out,
-    _exited_badly,
-    _uncaught,
-    _fatal_logged,
-    *server_checks.CHECKS,
-    _unfinished,
-    _wrong_replies,
-    _unmeasured,
-    _no_healthy_sign,
+# The ways in which a run stops before its work is done.
+_ENDING_CHECKS = (
+    _check_memory,
+    _check_timeout,
+    _check_exit_code,
+    _check_uncaught_errors,
+    _check_fatal_errors,
+    _check_server_got_ready,
+)
+# The order matters: an earlier problem explains the later ones.
+_ALL_CHECKS = (
+    _check_memory,
+    _check_process_limit,
+    _check_timeout,
+    _check_exit_code,
+    _check_uncaught_errors,
+    _check_fatal_errors,
+    _check_server_got_ready,
+    _check_server_kept_running,
+    _check_probes_passed,
+    _check_probes_finished,
+    _check_server_after_probes,
+    _check_finished,
+    _check_replies,
+    _check_metric_was_logged,
+    _check_healthy_sign,
 )

@@ -8,8 +8,8 @@ from reprofarm.verdict.replies.reply import Reply
 
 Ending = Literal[
     "exit",  # the launch ended by itself
-    "bug-seen",  # the agent stopped it, as every condition of the bug held
-    "timeout",  # a script still ran, or a server's probes were not all made
+    "bug-seen",  # the agent stopped it, because every condition of the bug held
+    "timeout",  # a script was still running, or a server's probes were not all made
     "ready-timeout",
     "probe-timeout",
     "probed",  # a server was stopped after its last probe
@@ -36,7 +36,7 @@ class Exchange(Value, frozen=True, omit_defaults=True):
 
 
 class Server(Value, frozen=True):
-    """Of a server that got ready."""
+    """What the agent saw of a server that got ready."""
 
     ready_seconds: float
     ready_bytes: int  # the log's length at that moment
@@ -52,21 +52,23 @@ class HiddenFailure(Value, frozen=True, omit_defaults=True):
     command: str = ""  # empty for a subprocess
     exit_code: int | None = None
     traceback: str = ""  # of its uncaught Python error
-    may_be_handled: bool = False  # whatever started it looked at the failure, or may have
-    is_subprocess: bool = False  # of another Python
+    may_be_handled: bool = False  # its parent checked the failure, or may have
+    is_subprocess: bool = False  # another Python process started it
 
 
 class Evidence(Value, frozen=True):
+    """Everything that the agent and the runner recorded about one run, apart from its log."""
+
     ended_by: Ending
     exit_code: int | None = None  # as a shell gives it, 128+N for signal N; None when the agent ended the run
     seconds: float = 0
     judged_bytes: int = 0  # the log's length when the agent began to end the run
-    dropped_bytes: int = 0  # from the middle of a flood
+    dropped_bytes: int = 0  # left out of the middle of a very long log
     oom_kills: int = 0
     refused_forks: int = 0  # at the limit on processes and threads
-    disk_was_full: bool = False  # the one under its working folder, at the end
-    uses_kill_9: bool = False  # its own commands or scripts do
-    stalled_seconds: float = 0  # for which the whole container was paused
+    disk_was_full: bool = False  # the disk under its working folder, at the end
+    uses_kill_9: bool = False  # its own commands or scripts send SIGKILL
+    stalled_seconds: float = 0  # how long the whole container was paused
     hidden_failures: tuple[HiddenFailure, ...] = ()
     unfinished_jobs: tuple[str, ...] = ()  # work in the background whose exit code was not seen
     ran_work: bool | None = None  # whether it ran any program but the shell's utilities

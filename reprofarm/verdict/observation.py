@@ -1,9 +1,10 @@
-"""A run's evidence and log, read once for the questions that the judge asks."""
+"""Reads a run's evidence and log once, and answers the judge's questions about them."""
 
 import re
 import signal
+from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -11,96 +12,132 @@ from reprofarm.logs import failures as logged
 from reprofarm.logs.fingerprint import fingerprint
 from reprofarm.logs.matching import error_key, match_scan, matching_errors
 from reprofarm.scenario.schema import Healthy, Setup
-from reprofarm.verdict.evidence import Evidence
-from reprofarm.verdict.uncaught import uncaught_in_commands, uncaught_in_workers
+from reprofarm.verdict.evidence import Evidence, HiddenFailure
+from reprofarm.verdict.reply_checks import ReplyProblem, examine_run
 
-if TYPE_CHECKING:
-    from reprofarm.verdict.reply_checks import ReplyFinding
+# What a shell prints about a job: "Killed", "bash: line 1:  7 Killed  sleep 9", "[1]+  Killed  sleep 9".
+_SHELL_KILL_NOTICE = re.compile(r"(?:\S+: (?:line|行) \d+[:：] *\d+ |\[\d+\][+-]? +(?:\d+ )?)?(?:Killed|已杀死)(?: |$)")
+_ROUTINE_LOG_LEVEL = re.compile(r"\b(?:DEBUG|INFO|WARN|WARNING)\b")
+_EXIT_MESSAGE_LINES = 5  # a program that gives up says why in its last few lines
+# The frame in which Python waits for its threads and workers once its main module has ended:
+# 'threading.py", line 1590 in _shutdown'.
+_SHUTDOWN_FRAME = re.compile(r'(?:threading|util)\.py", line \d+ in (?:_shutdown|_exit_function)$', re.MULTILINE)
+_MAIN_MODULE_FRAMES = (":<module>", ":_run_module_as_main")
+# A traceback begins with one of these frames only if the error ended its thread or its process.
+_THREAD_START = "threading.py:_bootstrap_inner"
+_WORKER_START = "process.py:_bootstrap"
+_UNRETRIEVED_TASK_ERROR = "Task exception was never retrieved"
+_STOP_ERRORS = ("KeyboardInterrupt", "BrokenPipeError")
+# The variables and the folder in front of a program's name: "A=1 /usr/bin/".
+_COMMAND_PREFIX = re.compile(r"^(?:\w+=[^\s(]* )*(?:/\S+/)?")
+_LONGEST_COMMAND = 60
 
-# What a shell says of a job: "Killed", "bash: line 1:  7 Killed  sleep 9", "[1]+  Killed  sleep 9".
-_SHELLS_NOTICE = re.compile(r"(?:\S+: (?:line|行) \d+[:：] *\d+ |\[\d+\][+-]? +(?:\d+ )?)?(?:Killed|已杀死)(?: |$)")
-_ROUTINE_RECORD = re.compile(r"\b(?:DEBUG|INFO|WARN|WARNING)\b")
-_LAST_LINES = 5  # where a program that gives up says why
-# Where a Python waits for its threads and workers, once its main module has ended.
-_WINDING_UP = re.compile(r'(?:threading|util)\.py", line \d+ in (?:_shutdown|_exit_function)$', re.MULTILINE)
-_MAIN_MODULE = (":<module>", ":_run_module_as_main")
+
+class UncaughtError(NamedTuple):
+    """An uncaught error whose exit code was hidden by a pipe, a later command, a thread or a worker."""
+
+    description: str  # completes the sentence "It ..."
+    exit_code: int | None
+    error: logged.Failure | None
+    unlogged_text: str = ""  # its traceback, if the launch sent that somewhere other than the log
 
 
 class Observation:
+    """One run, as the judge sees it.
+
+    `match` holds the log's failures, and the conditions of the bug that the log alone meets.
+    """
+
     def __init__(self, setup: Setup, evidence: Evidence, log: bytes) -> None:
-        self.setup, self.bug, self.evidence = setup, setup.expect.bug, evidence
+        self.setup = setup
+        self.bug = setup.expect.bug
+        self.evidence = evidence
+        self.given_conditions: dict[str, Any] = msgspec.to_builtins(self.bug)
         self._log = log
-        # What follows was printed because the agent ended the run: its own kill is no signal.
+
+        # What follows `judged_bytes` was printed because the agent ended the run, so it is no failure of the run.
         self._scan = logged.scan(log[: evidence.judged_bytes].decode(errors="replace"))
+        self._output_after_stop = log[evidence.judged_bytes :].decode(errors="replace")
         if evidence.uses_kill_9 and not evidence.oom_kills:
-            self._scan = _without_own_kills(self._scan, only_the_shells=self.bug.signal == "SIGKILL")
-        self._after_stop = log[evidence.judged_bytes :].decode(errors="replace")
-        self._conditions = msgspec.to_builtins(self.bug)
-        self.uncaught = uncaught_in_commands(evidence.hidden_failures, self._scan, self.shows_healthy_sign)
-        self.lost_workers = uncaught_in_workers(self._scan)
+            self._scan = _without_own_kills(self._scan, only_shell_notices=self.bug.signal == "SIGKILL")
+
+        self.uncaught = _uncaught_in_commands(evidence.hidden_failures, self._scan, self.shows_healthy_sign)
+        self.worker_errors = _uncaught_in_workers(self._scan)
         if not setup.ready:  # a server's workers are judged by what happens while it is probed
-            self.uncaught += self.lost_workers
-        self.match = match_scan(self._conditions, self._with_unlogged_errors())
+            self.uncaught += self.worker_errors
+        self.match = match_scan(self.given_conditions, self._with_unlogged_errors())
 
     def _with_unlogged_errors(self) -> logged.Scan:
         """Returns the log's failures, and those that were sent to a file or are stated only by an exit message."""
         failures = list(self._scan.failures)
         output = self._scan.output
-        for each in self.uncaught:
-            if each.unlogged_text:
-                unlogged = logged.scan(each.unlogged_text)
+        for uncaught in self.uncaught:
+            if uncaught.unlogged_text:
+                unlogged = logged.scan(uncaught.unlogged_text)
                 failures += [failure._replace(line=0) for failure in unlogged.failures]
                 output += "\n" + unlogged.output
-        if self.exit_code and not any(failure.role == "cause" for failure in failures):
-            failures += matching_errors(self._conditions, self._exit_messages())[-1:] if self.bug.message else []
+        has_cause = any(failure.role == "cause" for failure in failures)
+        if self.exit_code and self.bug.message and not has_cause:
+            failures += matching_errors(self.given_conditions, self._exit_messages())[-1:]
         return logged.Scan(failures, output)
 
     def _exit_messages(self) -> list[logged.Failure]:
         """Returns the log's last lines as errors. `sys.exit("why")` prints its message with no class before it."""
         lines = self._scan.output.rstrip().split("\n")
-        numbered = list(enumerate(lines, 1))[-_LAST_LINES:]
+        numbered = list(enumerate(lines, 1))[-_EXIT_MESSAGE_LINES:]
         return [
             logged.Failure("other", "SystemExit", line.strip(), fingerprint("other", "SystemExit", line), number)
             for number, line in numbered
-            if not _ROUTINE_RECORD.search(line)
+            if not _ROUTINE_LOG_LEVEL.search(line)
         ]
 
     @property
     def exit_code(self) -> int | None:
-        """The launch's exit code, or the one that it hid by exiting 0."""
+        """The launch's exit code. If that is 0, the code of the first failure that it hid."""
         if self.evidence.exit_code != 0:
             return self.evidence.exit_code
-        return next((each.exit_code for each in self.uncaught if each.exit_code), 0)
+        for uncaught in self.uncaught:
+            if uncaught.exit_code:
+                return uncaught.exit_code
+        return 0
 
     @property
     def signal(self) -> str | None:
         """The signal that ended the launch, which a shell reports as 128+N."""
         number = (self.exit_code or 0) - 128
-        return signal.Signals(number).name if 0 < number < 32 else None
+        if 0 < number < 32:
+            return signal.Signals(number).name
+        return None
 
     @property
     def hung(self) -> bool:
-        return self.evidence.ended_by == ("probe-timeout" if self.setup.ready else "timeout")
+        """Whether a server's probe, or a script, ran into its time-out."""
+        if self.setup.ready:
+            return self.evidence.ended_by == "probe-timeout"
+        return self.evidence.ended_by == "timeout"
 
     @cached_property
-    def reply_findings(self) -> list["ReplyFinding"]:
-        if not (self.setup.replies or self.evidence.exchanges):
-            return []
-        from reprofarm.verdict.reply_checks import examine_run
-
+    def reply_problems(self) -> list[ReplyProblem]:
+        """What is wrong with the model's replies, if the run has any."""
         return examine_run(self.setup, self.evidence)
 
     @cached_property
     def lines_before_ready(self) -> int:
-        return self._log.count(b"\n", 0, self.evidence.server.ready_bytes) if self.evidence.server else 0
+        """How many lines the log had when the server got ready; 0 if none did."""
+        if not self.evidence.server:
+            return 0
+        return self._log.count(b"\n", 0, self.evidence.server.ready_bytes)
 
     @property
     def output_after_ready(self) -> str:
+        """What was logged after the server got ready."""
         return self._scan.output.split("\n", self.lines_before_ready)[-1]
 
     @cached_property
     def lacks_healthy_sign(self) -> bool:
-        return not all(match_scan(msgspec.to_builtins(self.setup.expect.healthy), self._scan).held.values())
+        """Whether `expect.healthy` is given, and does not hold."""
+        match = match_scan(msgspec.to_builtins(self.setup.expect.healthy), self._scan)
+        return not all(match.held.values())
 
     @property
     def shows_healthy_sign(self) -> bool:
@@ -110,7 +147,9 @@ class Observation:
     @cached_property
     def expected_errors(self) -> list[logged.Failure]:
         """Every logged error that has the bug's `exception` and `message`."""
-        return matching_errors(self._conditions, self.match.failures) if error_key(self._conditions) else []
+        if not error_key(self.given_conditions):
+            return []
+        return matching_errors(self.given_conditions, self.match.failures)
 
     @property
     def only_warned_of_the_bug(self) -> bool:
@@ -119,32 +158,108 @@ class Observation:
 
     @property
     def has_main_module_crashed(self) -> bool:
-        """Whether a Python that was stopped had failed before, and was only waiting for its threads or workers."""
-        outermost = (each.frames[0] for each in self.match.failures if each.frames and not each.is_warning)
-        return bool(_WINDING_UP.search(self._after_stop)) and any(frame.endswith(_MAIN_MODULE) for frame in outermost)
+        """Whether the Python that was stopped had already failed, and was only waiting for its threads or workers."""
+        if not _SHUTDOWN_FRAME.search(self._output_after_stop):
+            return False
+        tracebacks = [failure.frames for failure in self.match.failures if failure.frames and not failure.is_warning]
+        return any(frames[0].endswith(_MAIN_MODULE_FRAMES) for frames in tracebacks)
 
     @cached_property
     def root_cause(self) -> logged.Failure | None:
-        """The logged failure that best explains a bad end. An error that the program lived through explains none."""
-        failures = [each for each in self.match.failures if each.role not in ("survived", "handled")]
-        return logged.root_cause(
-            [each for each in failures if not each.is_warning and each.role == "cause"] or failures
-        )
+        """The logged failure that best explains a bad end. Errors that the program survived are left out."""
+        candidates = [failure for failure in self.match.failures if failure.role not in ("survived", "handled")]
+        causes = [failure for failure in candidates if failure.role == "cause" and not failure.is_warning]
+        return logged.root_cause(causes or candidates)
 
     @cached_property
-    def fatal(self) -> logged.Failure | None:
-        """A GPU fault or a death by signal, which no exit code excuses."""
-        return logged.root_cause([each for each in self.match.failures if each.kind in ("signal", "gpu-fault")])
+    def fatal_error(self) -> logged.Failure | None:
+        """A logged GPU fault or death by signal. It makes a run unhealthy even if the exit code is 0."""
+        fatal = [failure for failure in self.match.failures if failure.kind in ("signal", "gpu-fault")]
+        return logged.root_cause(fatal)
 
     @cached_property
     def stuck_frames(self) -> tuple[str, ...]:
-        return next((dump.frames for dump in logged.find_failures(self._after_stop) if dump.frames), ())
+        """The Python stack that was dumped when the agent stopped the run."""
+        for dump in logged.find_failures(self._output_after_stop):
+            if dump.frames:
+                return dump.frames
+        return ()
 
 
-def _without_own_kills(scan: logged.Scan, *, only_the_shells: bool) -> logged.Scan:
-    """A scenario that ends its helper with SIGKILL has not failed by that."""
+def _without_own_kills(scan: logged.Scan, *, only_shell_notices: bool) -> logged.Scan:
+    """Removes the SIGKILL failures, since a scenario that kills its own helper has not failed by that."""
 
     def is_own_kill(failure: logged.Failure) -> bool:
-        return failure.type == "SIGKILL" and (not only_the_shells or bool(_SHELLS_NOTICE.match(failure.message)))
+        if failure.type != "SIGKILL":
+            return False
+        return not only_shell_notices or bool(_SHELL_KILL_NOTICE.match(failure.message))
 
     return scan._replace(failures=[failure for failure in scan.failures if not is_own_kill(failure)])
+
+
+def _uncaught_in_commands(hidden: Sequence[HiddenFailure], log: logged.Scan, shows_health: bool) -> list[UncaughtError]:
+    """Returns the hidden failures that count. One that may have been handled does not, if `expect.healthy` holds."""
+    uncaught = []
+    for failure in hidden:
+        if failure.may_be_handled and shows_health:
+            continue
+        error = logged.root_cause(logged.find_failures(failure.traceback))
+        in_log = None
+        if error:
+            in_log = _find_in_log(error, log.failures)
+        # A program that kept its subprocess's output to itself, or logged that it carries on, has handled the error.
+        if failure.is_subprocess and (in_log is None or in_log.role in ("survived", "handled", "harmless")):
+            continue
+        description = _describe_hidden_failure(failure)
+        if error and not in_log:
+            uncaught.append(UncaughtError(description, failure.exit_code, error._replace(line=0), failure.traceback))
+        else:
+            uncaught.append(UncaughtError(description, failure.exit_code, in_log))
+    return uncaught
+
+
+def _uncaught_in_workers(log: logged.Scan) -> list[UncaughtError]:
+    """Returns the logged errors that ended a thread, a worker process or an asyncio task."""
+    uncaught = []
+    for error in log.failures:
+        if not error.frames or error.role == "harmless" or error.type in _STOP_ERRORS:
+            continue
+        if error.frames[0] == _THREAD_START:
+            uncaught.append(UncaughtError("had an uncaught error in a thread", None, error))
+        elif error.frames[0] == _WORKER_START:
+            uncaught.append(UncaughtError("had an uncaught error in a worker process", None, error))
+    task_error = _find_task_error(log)
+    # Clients leave tasks behind that only find their connection or their loop closed.
+    if task_error and task_error.role in ("cause", "survived"):
+        uncaught.append(UncaughtError("had an uncaught error in an asyncio task", None, task_error))
+    return uncaught
+
+
+def _find_task_error(log: logged.Scan) -> logged.Failure | None:
+    """Returns the first traceback after asyncio's notice that nothing retrieved a task's exception."""
+    offset = log.output.find(_UNRETRIEVED_TASK_ERROR)
+    if offset < 0:
+        return None
+    lines_before = log.output.count("\n", 0, offset)
+    for failure in log.failures:
+        if failure.line > lines_before and failure.frames:
+            return failure
+    return None
+
+
+def _find_in_log(error: logged.Failure, failures: Sequence[logged.Failure]) -> logged.Failure | None:
+    """Returns the log's copy of an error. There, later output may have been read as part of its message."""
+    headline = error.message.partition("\n")[0]
+    for failure in reversed(failures):
+        if failure.type == error.type and failure.message.startswith(headline):
+            return failure
+    return None
+
+
+def _describe_hidden_failure(failure: HiddenFailure) -> str:
+    if not failure.command:
+        return "started a Python subprocess that ended with an uncaught error"
+    command = _COMMAND_PREFIX.sub("", " ".join(failure.command.split()))
+    if len(command) > _LONGEST_COMMAND:
+        command = command[: _LONGEST_COMMAND - 3] + "..."
+    return f"ran `{command}`, which exited with code {failure.exit_code}"

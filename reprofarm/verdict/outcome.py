@@ -1,17 +1,16 @@
-"""What the judge says of one run."""
+"""The values that the judge returns, and the ways to build them."""
 
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
+from reprofarm.logs import failures as logged
+from reprofarm.logs.fingerprint import fingerprint
 from reprofarm.value import Value
-
-if TYPE_CHECKING:  # whoever only reads a result need not compile the log patterns
-    from reprofarm.logs import failures as logged
 
 Verdict = Literal["reproduced", "clean", "different", "blocked", "error"]
 
 
 class Failure(Value, frozen=True):
-    """The root cause, not the wrapper that ends the log."""
+    """A run's failure, as a result stores it. It is the root cause, not the wrapper error that ends the log."""
 
     kind: str  # exception, signal, gpu-fault, hang, wrong-output, slow or other
     type: str
@@ -24,6 +23,8 @@ class Failure(Value, frozen=True):
 
 
 class Judgement(Value, frozen=True):
+    """The verdict on one run, with its reason."""
+
     verdict: Verdict
     reason: str
     failure: Failure | None = None
@@ -31,28 +32,32 @@ class Judgement(Value, frozen=True):
     notes: tuple[str, ...] = ()  # what to bear in mind beside the verdict
 
 
-class Trouble(NamedTuple):
+class RunProblem(NamedTuple):
     """One way in which a run was not healthy."""
 
-    account: str  # completes "it ..."
+    description: str  # completes the sentence "It ..."
     failure: Failure
     line: int | None = None
 
 
-def failure_from_log(found: "logged.Failure") -> Failure:
-    return Failure(found.kind, found.type, found.message, found.fingerprint)
+def failure_from_log(error: logged.Failure) -> Failure:
+    """Returns the stored form of a failure that was found in a log."""
+    return Failure(error.kind, error.type, error.message, error.fingerprint)
 
 
 def observed_failure(kind: str, type: str, message: str, identity: str = "", frames: tuple[str, ...] = ()) -> Failure:
-    """A failure that no log line states. `identity` is what stays the same between its runs."""
-    from reprofarm.logs.fingerprint import fingerprint
+    """Builds a failure that no log line states.
 
+    `identity` is the text that stays the same from run to run. The fingerprint is made from it, not from `message`.
+    """
     return Failure(kind, type, message, fingerprint(kind, type, identity, frames))
 
 
-def from_log(account: str, found: "logged.Failure") -> Trouble:
-    return Trouble(account, failure_from_log(found), found.line or None)
+def logged_problem(description: str, error: logged.Failure) -> RunProblem:
+    """Builds a problem that an error in the log explains."""
+    return RunProblem(description, failure_from_log(error), error.line or None)
 
 
-def lacking(account: str) -> Trouble:
-    return Trouble(account, observed_failure("other", "Unhealthy", account, account))
+def unhealthy_problem(description: str) -> RunProblem:
+    """Builds a problem that has no error: the run only failed to show that it was healthy."""
+    return RunProblem(description, observed_failure("other", "Unhealthy", description, description))

@@ -1,4 +1,4 @@
-"""How often a bug strikes, from a count of runs."""
+"""Estimates how often a bug appears, from a count of runs."""
 
 import math
 
@@ -8,14 +8,22 @@ _Z_95 = 1.959964
 
 
 class Rate(Value, frozen=True):
+    """The share of runs that show a bug, with its 95% confidence interval."""
+
     estimate: float
     low: float
     high: float
 
 
 def rate_of(seen: int, runs: int) -> Rate:
-    """With Wilson's 95% interval, which stays honest for few runs and for rates of 0 and 1."""
-    share, spread = seen / runs, _Z_95**2 / runs
+    """Returns the rate of a bug that `seen` of `runs` showed.
+
+    The interval is Wilson's, which stays valid for few runs and for rates of 0 and 1.
+    """
+    share = seen / runs
+    spread = _Z_95**2 / runs
     centre = (share + spread / 2) / (1 + spread)
-    half = math.sqrt(spread * share * (1 - share) + spread**2 / 4) / (1 + spread)
-    return Rate(round(share, 4), round(max(0, centre - half), 4), round(min(1, centre + half), 4))
+    half_width = math.sqrt(spread * share * (1 - share) + spread**2 / 4) / (1 + spread)
+    low = max(0, centre - half_width)
+    high = min(1, centre + half_width)
+    return Rate(round(share, 4), round(low, 4), round(high, 4))

@@ -1,5 +1,9 @@
-"""What a run's model replies show: whether they are sound, degenerate, or off a recorded reference."""
+"""Judges a run's model replies together: are they sound, degenerate, or different from a recorded reference?
 
+The check of a single reply sometimes gives a false alarm, so a few flagged replies among many prove nothing.
+"""
+
+import math
 from codecs import BOM_UTF8
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,120 +11,212 @@ from typing import NamedTuple
 from reprofarm.agent.artifacts import MAX_REPLIES_BYTES
 from reprofarm.errors import BadInput
 from reprofarm.scenario.schema import Setup
+from reprofarm.value import Value
+from reprofarm.verbose import get_logger
 from reprofarm.verdict.evidence import Evidence
 from reprofarm.verdict.outcome import Failure, observed_failure
-from reprofarm.verdict.recorded import read_recorded
-from reprofarm.verdict.replies.batch import assess_replies, flags_needed
-from reprofarm.verdict.replies.files import read_file, read_replies
-from reprofarm.verdict.replies.reference import compare
-from reprofarm.verdict.replies.reply import Reply
+from reprofarm.verdict.replies.degeneration import find_degeneration
+from reprofarm.verdict.replies.files import read_replies, read_reply_file
+from reprofarm.verdict.replies.reference import compare, read_recorded
+from reprofarm.verdict.replies.reply import Degeneration, Reply
 
-_EXCERPT = 60
+logger = get_logger(__name__)
+
+FALSE_ALARM_RATE = 0.02  # the chance, allowed for, that a healthy reply is flagged
+_SIGNIFICANCE = 0.02  # a count that false alarms reach more often than this proves nothing
+_FEW_REPLIES = 5  # up to this many, one flagged reply is enough
+_EXCERPT_LENGTH = 60
 
 
-class ReplyFinding(NamedTuple):
-    """A way in which the replies are wrong."""
+class ReplyProblem(NamedTuple):
+    """One way in which a run's replies are wrong."""
 
     condition: str | None  # the value of `expect.bug.reply` that it satisfies
-    account: str  # completes "it ..."
+    description: str  # completes the sentence "It ..."
     failure: Failure
+
+
+class Assessment(Value, frozen=True):
+    """The result of checking many replies for degeneration."""
+
+    total: int
+    flagged: tuple[tuple[int, Degeneration], ...]  # each with its reply's index
+    is_degenerate: bool  # the bug's condition holds
+    is_sound: bool  # good enough to call the run healthy
 
 
 def replies_of(setup: Setup, evidence: Evidence) -> list[Reply]:
     """Returns the replies of the `chat` probes and of the script. Raises BadInput if its file cannot be read."""
-    chats = [exchange for exchange in evidence.exchanges if exchange.reply]
-    asked = [reply for exchange in chats for reply in (exchange.reply, *exchange.other_replies) if reply]
-    return [*asked, *_written_replies(setup, evidence)]
+    replies = []
+    for exchange in evidence.exchanges:
+        if exchange.reply:
+            replies.append(exchange.reply)
+            replies += exchange.other_replies
+    return replies + _written_replies(setup, evidence)
+
+
+def examine_run(setup: Setup, evidence: Evidence) -> list[ReplyProblem]:
+    """Returns what is wrong with a run's replies."""
+    try:
+        replies = replies_of(setup, evidence)
+    except BadInput as error:
+        logger.debug("the replies that the run wrote cannot be read", exc_info=True)
+        return [_no_replies_problem(f"wrote replies that cannot be read ({error})")]
+    problems = examine_replies(setup, replies)
+
+    # A reference does not hold what `http` probes got, so those replies are only checked for degeneration.
+    degenerate = _check_degeneration(setup, _http_replies(evidence))
+    if degenerate:
+        problems.append(degenerate)
+
+    file_problems = _file_problems(setup, evidence)
+    if file_problems:
+        problems.append(_no_replies_problem(f"wrote something other than whole replies ({file_problems[0]})"))
+    elif setup.replies and not _written_replies(setup, evidence):
+        problems.append(_no_replies_problem(f"wrote no replies to {setup.replies.file}"))
+    return problems
+
+
+def examine_replies(setup: Setup, replies: Sequence[Reply]) -> list[ReplyProblem]:
+    """Returns what is wrong with some replies. The list is empty if they are sound, or if there are none."""
+    if not replies:
+        return []
+    problems = [_check_degeneration(setup, replies), _check_divergence(setup, replies)]
+    return [problem for problem in problems if problem]
+
+
+def assess_replies(replies: Sequence[Reply], min_share: float | None) -> Assessment:
+    """Checks each reply, and decides whether enough of them are degenerate to count.
+
+    Enough is `min_share` of the replies or, without that, more than false alarms explain.
+    """
+    flagged = []
+    for index, reply in enumerate(replies):
+        degeneration = find_degeneration(reply)
+        if degeneration:
+            flagged.append((index, degeneration))
+    total = len(replies)
+    if not flagged:
+        is_degenerate = False
+    elif min_share is None:
+        is_degenerate = len(flagged) >= flags_needed(total)
+    else:
+        is_degenerate = len(flagged) / total >= min_share
+    return Assessment(total, tuple(flagged), is_degenerate, is_sound=total > 0 and not is_degenerate)
+
+
+def flags_needed(total: int) -> int:
+    """Returns the fewest flagged replies of `total` that false alarms do not explain, by a one-sided binomial test."""
+    if total <= _FEW_REPLIES:
+        return 1
+    tail = 1.0
+    for count in range(total + 1):
+        if tail <= _SIGNIFICANCE:
+            return count
+        tail -= _chance_of_false_alarms(count, total)
+    return total
+
+
+def _chance_of_false_alarms(count: int, total: int) -> float:
+    # In logarithms, since the factors overflow for thousands of replies.
+    ways = math.lgamma(total + 1) - math.lgamma(count + 1) - math.lgamma(total - count + 1)
+    return math.exp(ways + count * math.log(FALSE_ALARM_RATE) + (total - count) * math.log1p(-FALSE_ALARM_RATE))
+
+
+def _http_replies(evidence: Evidence) -> list[Reply]:
+    replies: list[Reply] = []
+    for exchange in evidence.exchanges:
+        if not exchange.reply:
+            replies += exchange.other_replies
+    return replies
 
 
 def _written_replies(setup: Setup, evidence: Evidence) -> list[Reply]:
     if setup.replies is None:
         return []
-    return [reply for text in evidence.reply_files for reply in read_replies(text, setup.replies.field)]
+    replies = []
+    for text in evidence.reply_files:
+        replies += read_replies(text, setup.replies.field)
+    return replies
 
 
 def _file_problems(setup: Setup, evidence: Evidence) -> list[str]:
-    """Returns the errors and the cut ends that stand among the script's replies."""
+    """Returns the errors and the cut-off records that stand among the script's replies."""
     if setup.replies is None:
         return []
-    problems = [problem for text in evidence.reply_files for problem in read_file(text, setup.replies.field).problems]
+    problems = []
+    for text in evidence.reply_files:
+        problems += read_reply_file(text, setup.replies.field).problems
     kept_bytes = sum(len(text.encode(errors="replace")) + len(BOM_UTF8) for text in evidence.reply_files)
     if kept_bytes >= MAX_REPLIES_BYTES:  # the agent made the cut, not the script
         return [problem for problem in problems if not problem.endswith(("is cut off", "broke off its stream"))]
     return problems
 
 
-def examine_run(setup: Setup, evidence: Evidence) -> list[ReplyFinding]:
-    """Returns what is wrong with a run's replies."""
-    try:
-        replies = replies_of(setup, evidence)
-    except BadInput as error:
-        return [_absence(f"wrote replies that cannot be read ({error})")]
-    findings = examine(setup, replies)
-    # A reference does not hold what `http` probes got, so those replies are only checked for degeneration.
-    fetched = [reply for exchange in evidence.exchanges if not exchange.reply for reply in exchange.other_replies]
-    if fetched and (degenerate := _degenerate(setup, fetched)):
-        findings.append(degenerate)
-    if problems := _file_problems(setup, evidence):
-        findings.append(_absence(f"wrote something other than whole replies ({problems[0]})"))
-    elif setup.replies and not _written_replies(setup, evidence):
-        findings.append(_absence(f"wrote no replies to {setup.replies.file}"))
-    return findings
-
-
-def examine(setup: Setup, replies: Sequence[Reply]) -> list[ReplyFinding]:
-    """Empty if the replies are sound, or there are none."""
-    findings = [_degenerate(setup, replies), _diverged(setup, replies)] if replies else []
-    return [finding for finding in findings if finding]
-
-
-def _degenerate(setup: Setup, replies: Sequence[Reply]) -> ReplyFinding | None:
-    assessment = assess_replies(replies, setup.expect.bug.min_share if setup.expect.bug.reply == "degenerate" else None)
-    if assessment.is_sound or not assessment.flagged:
+def _check_degeneration(setup: Setup, replies: Sequence[Reply]) -> ReplyProblem | None:
+    bug = setup.expect.bug
+    min_share = bug.min_share if bug.reply == "degenerate" else None
+    assessment = assess_replies(replies, min_share)
+    if not assessment.is_degenerate:
         return None
     index, found = assessment.flagged[0]
-    excerpt = f" of its {found.part}" if found.part else _excerpt(replies[index], found.start)
-    place = f"{found.reason}, at characters {found.start} to {found.end}{excerpt}"
-    condition = "degenerate" if assessment.is_degenerate else None
-    return _finding(
-        condition, "degenerate", len(assessment.flagged), len(replies), f"reply {index + 1}: {place}", found.kind
-    )
+    message = f"reply {index + 1}: {found.reason}, at characters {found.start} to {found.end}"
+    if found.part:
+        message += f" of its {found.part}"
+    else:
+        message += _excerpt(replies[index], found.start)
+    description = _describe_count("degenerate", len(assessment.flagged), len(replies))
+    failure = observed_failure("wrong-output", "DegenerateReply", message, found.kind)
+    return ReplyProblem("degenerate", description, failure)
 
 
-def _diverged(setup: Setup, replies: Sequence[Reply]) -> ReplyFinding | None:
+def _check_divergence(setup: Setup, replies: Sequence[Reply]) -> ReplyProblem | None:
     if setup.reference is None or setup.reference.recorded is None:
         return None
     recorded = read_recorded(setup.reference.recorded).replies
     by_prompt = {(reply.prompt, reply.choice): reply for reply in reversed(recorded) if reply.prompt}
-    departures = []
+    messages = []
     for index, reply in enumerate(replies):
+        counterpart = None
         if reply.prompt and by_prompt:
             # A reference may hold only the first choice of each answer.
             counterpart = by_prompt.get((reply.prompt, reply.choice)) or by_prompt.get((reply.prompt, 0))
-        else:
-            counterpart = recorded[index] if index < len(recorded) else None
+        elif index < len(recorded):
+            counterpart = recorded[index]
         if counterpart is None:
-            return _absence(f"gave reply {index + 1}, which the reference lacks (record it again)")
-        if found := compare(counterpart, reply, setup.reference.tolerance):
-            departures.append(
-                f"reply {index + 1}: {found.reason}, at character {found.start}{_excerpt(reply, found.start)}"
-            )
-    share, is_beyond_chance = setup.expect.bug.min_share, len(departures) >= flags_needed(len(replies))
-    is_enough = is_beyond_chance if share is None else len(departures) >= share * len(replies)
-    if not departures or not (is_enough or is_beyond_chance):
+            return _no_replies_problem(f"gave reply {index + 1}, which the reference lacks (record it again)")
+        found = compare(counterpart, reply, setup.reference.tolerance)
+        if found:
+            excerpt = _excerpt(reply, found.start)
+            messages.append(f"reply {index + 1}: {found.reason}, at character {found.start}{excerpt}")
+    if not messages:
         return None
-    return _finding("diverged" if is_enough else None, "divergent", len(departures), len(replies), departures[0], "")
+
+    # More divergent replies than chance explains make a run unhealthy, even if they are too few to be the bug.
+    is_beyond_chance = len(messages) >= flags_needed(len(replies))
+    is_the_bug = is_beyond_chance
+    if setup.expect.bug.min_share is not None:
+        is_the_bug = len(messages) >= setup.expect.bug.min_share * len(replies)
+    if not (is_the_bug or is_beyond_chance):
+        return None
+    condition = "diverged" if is_the_bug else None
+    description = _describe_count("divergent", len(messages), len(replies))
+    return ReplyProblem(condition, description, observed_failure("wrong-output", "DivergentReply", messages[0]))
 
 
-def _finding(condition: str | None, what: str, count: int, total: int, first: str, identity: str) -> ReplyFinding:
-    account = f"gave a {what} reply" if total == 1 else f"gave {count} {what} of {total} replies"
-    return ReplyFinding(condition, account, observed_failure("wrong-output", f"{what.title()}Reply", first, identity))
+def _describe_count(adjective: str, count: int, total: int) -> str:
+    if total == 1:
+        return f"gave a {adjective} reply"
+    return f"gave {count} {adjective} of {total} replies"
 
 
-def _absence(account: str) -> ReplyFinding:
-    return ReplyFinding(None, account, observed_failure("other", "NoReplies", account))
+def _no_replies_problem(description: str) -> ReplyProblem:
+    return ReplyProblem(None, description, observed_failure("other", "NoReplies", description))
 
 
 def _excerpt(reply: Reply, start: int) -> str:
-    text = " ".join(reply.text[start : start + _EXCERPT].split())
-    return f": “{text}”" if text else ""
+    """Returns a short quotation to append to a message, or nothing if the reply has no text there."""
+    text = " ".join(reply.text[start : start + _EXCERPT_LENGTH].split())
+    if not text:
+        return ""
+    return f": “{text}”"

@@ -10,7 +10,7 @@ from reprofarm import Workspace
 from reprofarm.admin.capture import capture
 from reprofarm.errors import BadInput
 from reprofarm.scenario.loading import load_scenario
-from reprofarm.verdict.pasted import judge_log
+from reprofarm.verdict.offline import judge_log
 from tests.temp_workspace import ROOT, SHARED
 
 REPORTS = sorted((Path(__file__).parent / "reports").glob("*.txt"))

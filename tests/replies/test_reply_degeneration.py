@@ -1,16 +1,17 @@
 import pytest
 
-from reprofarm.verdict.replies.batch import assess_replies, flags_needed
 from reprofarm.verdict.replies.degeneration import find_degeneration
 from reprofarm.verdict.replies.reply import Reply
+from reprofarm.verdict.reply_checks import assess_replies, flags_needed
 
-SOUND, BROKEN = Reply("Lima is the capital of Peru."), Reply("Lima" + "!" * 40)
+SOUND = Reply("Lima is the capital of Peru.")
+BROKEN = Reply("Lima" + "!" * 40)
 CHORUS = "Row us home, row us home,\nOver the wide and rolling foam.\n"
-CHINESE_CIRCLES = (
+CHINESE_REPETITION = (
     "先把鸡蛋打散，把鸡蛋先打散鸡蛋，番茄切块番茄切，然后炒鸡蛋番茄然后把，"
     "炒番茄蛋打散的块，切鸡番茄炒先把蛋 \n\n然后番茄把先，炒散块鸡打 茄蛋然"
 )
-ENGLISH_CIRCLES = (
+ENGLISH_REPETITION = (
     "Boil the water and add the tea, add the water tea and boil the add, "
     "tea the boil water and and the add tea water, boil add the the tea \n\nwater and tea boil the, add"
 )
@@ -38,15 +39,15 @@ PARAGRAPH = "The ferry leaves at dawn, crosses the strait in about two hours, an
         ("loop", "<think>\n" + "Wait, let me check that again. " * 12),
         ("loop", "```python\n" + "import os\n" * 22),
         ("loop", "<unk>" * 20),
-        ("repetition", CHINESE_CIRCLES),
-        ("repetition", ENGLISH_CIRCLES),
+        ("repetition", CHINESE_REPETITION),
+        ("repetition", ENGLISH_REPETITION),
         ("gibberish", "It is the of one,that is the...the from to the (above is is thefirst"),
         ("gibberish", RANDOM_TOKENS),
         ("gibberish", "重力是嗰嬬 attività燚_REQ ภาษา鬻tion龘 управ齉ingly 曱甴"),
         ("gibberish", "唐朝是\ufffd\ufffd\ufffd的朝代，\ufffd\ufffd\ufffd经济繁荣"),
     ],
 )
-def test_a_broken_reply_is_named(kind: str, text: str) -> None:
+def test_a_broken_reply_is_flagged_with_its_kind(kind: str, text: str) -> None:
     found = find_degeneration(Reply(text))
     assert found is not None
     assert found.kind == kind
@@ -77,7 +78,7 @@ def test_a_broken_reply_is_named(kind: str, text: str) -> None:
         "日语：こんにちは\n韩语：안녕하세요\n俄语：Привет\n泰语：สวัสดี",
     ],
 )
-def test_sound_text_is_left_alone(text: str) -> None:
+def test_sound_text_is_not_flagged(text: str) -> None:
     assert find_degeneration(Reply(text)) is None
 
 

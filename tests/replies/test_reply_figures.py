@@ -1,4 +1,4 @@
-"""The figures of docs/replies.md, computed again. Tuning on this data would void them."""
+"""The reply figures of docs/figures.md, computed again. Tuning on this data would void them."""
 
 import json
 from pathlib import Path
@@ -7,12 +7,12 @@ import msgspec
 import pytest
 
 from reprofarm.verdict.replies.degeneration import find_degeneration
-from reprofarm.verdict.replies.pasted_text import replies_in_pasted_text
+from reprofarm.verdict.replies.files import read_pasted_text
 from reprofarm.verdict.replies.reference import compare
 from reprofarm.verdict.replies.reply import Reply
 
 HERE = Path(__file__).resolve().parent
-MANUAL = HERE.parents[1] / "docs/replies.md"
+DOCS_PAGE = HERE.parents[1] / "docs/figures.md"
 SHARED = HERE.parents[2] / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the shared cases are not beside this checkout")
 
@@ -25,15 +25,15 @@ def flags(rows: list[dict[str, str]], label: str) -> list[bool]:
     return [bool(find_degeneration(msgspec.convert(row, Reply))) for row in rows if row["label"] == label]
 
 
-def tally(marks: list[bool]) -> str:
+def count_flagged(marks: list[bool]) -> str:
     return f"{sum(marks)} of {len(marks)}"
 
 
 @pytest.mark.parametrize(("title", "origin"), [("Generated", "generated"), ("Model-written", "written"), ("Both", "")])
-def test_the_manual_gives_the_detectors_figures(title: str, origin: str) -> None:
+def test_the_docs_give_the_detectors_figures(title: str, origin: str) -> None:
     rows = [row for row in rows_of(HERE / "data/held-out-replies.jsonl") if origin in ("", row["origin"])]
-    line = f"| {title} | {tally(flags(rows, 'degenerate'))} | {tally(flags(rows, 'healthy'))} |"
-    assert line in MANUAL.read_text("utf-8")
+    line = f"| {title} | {count_flagged(flags(rows, 'degenerate'))} | {count_flagged(flags(rows, 'healthy'))} |"
+    assert line in DOCS_PAGE.read_text("utf-8")
 
 
 @pytest.mark.parametrize(
@@ -48,19 +48,19 @@ def test_four_in_five_are_caught_with_few_false_alarms(path: Path) -> None:
 @pytest.mark.parametrize(
     "run", ["bfloat16", "rope theta 10000", "4-bit weights", "key noise", "attention scale", "mlp scale"]
 )
-def test_the_manual_gives_the_comparisons_figures(run: str) -> None:
+def test_the_docs_give_the_comparisons_figures(run: str) -> None:
     rows = rows_of(HERE / "data/held-out-greedy-runs.jsonl")
     references = {row["prompt"]: msgspec.convert(row, Reply) for row in rows if row["run"] == "float32"}
     pairs = [(references[row["prompt"]], msgspec.convert(row, Reply)) for row in rows if row["run"] == run]
     bare = [[Reply(reply.text, finish_reason=reply.finish_reason) for reply in pair] for pair in pairs]
-    cells = [tally([bool(compare(one, other)) for one, other in both]) for both in (pairs, bare)]
-    (line,) = [line for line in MANUAL.read_text("utf-8").splitlines() if line.lower().startswith(f"| {run}")]
+    cells = [count_flagged([bool(compare(one, other)) for one, other in both]) for both in (pairs, bare)]
+    (line,) = [line for line in DOCS_PAGE.read_text("utf-8").splitlines() if line.lower().startswith(f"| {run}")]
     assert line.endswith(f"| {cells[0]} | {cells[1]} |")
 
 
 @needs_shared
-def test_the_reported_circling_reply_is_caught_whatever_the_names_in_it() -> None:
-    (reply,) = replies_in_pasted_text((SHARED / "founding/report-3.txt").read_text("utf-8"), "response")
+def test_the_reported_repetitive_reply_is_caught_whatever_the_names_in_it() -> None:
+    (reply,) = read_pasted_text((SHARED / "founding/report-3.txt").read_text("utf-8"), "response").replies
     renamed = reply.text.lower().replace("kim", "tar").replace("月", "星").replace("高兴", "开心")
     for text in (reply.text, renamed, reply.text.replace("**", "")):
         found = find_degeneration(Reply(text, reply.prompt))

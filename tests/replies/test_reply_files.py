@@ -5,9 +5,8 @@ import pytest
 from reprofarm.errors import BadInput
 from reprofarm.scenario.schema import Bug, Expect, Replies, Setup
 from reprofarm.verdict.evidence import Evidence
-from reprofarm.verdict.pasted import judge_replies
-from reprofarm.verdict.replies.files import read_replies
-from reprofarm.verdict.replies.pasted_text import replies_in_pasted_text
+from reprofarm.verdict.offline import judge_replies
+from reprofarm.verdict.replies.files import read_pasted_text, read_replies
 from reprofarm.verdict.replies.reply import Reply
 from reprofarm.verdict.reply_checks import examine_run
 
@@ -64,7 +63,7 @@ def ollama(pieces, done=True):
 )
 def test_every_form_is_read_from_a_file_or_a_paste(text: str, field: str, expected: list[Reply]) -> None:
     assert read_replies(text, field) == expected
-    assert replies_in_pasted_text(text, field) == expected
+    assert read_pasted_text(text, field).replies == expected
 
 
 @pytest.mark.parametrize("text", ["", "\n", "[]"])
@@ -88,14 +87,14 @@ def test_an_empty_file_holds_no_replies(text: str) -> None:
     ],
     ids=range(9),
 )
-def test_damage_is_named(text: str, field: str, problem: str) -> None:
+def test_damage_is_reported_with_its_line(text: str, field: str, problem: str) -> None:
     with pytest.raises(BadInput, match=problem):
         read_replies(text, field)
 
 
 def test_a_record_is_found_inside_a_report() -> None:
     report = f'Config {{"tp": 8}} and {{"broken\n结果如下：\n{json.dumps(SWIFT, indent=1)}\n\npip list\ntorch 2.9'
-    assert replies_in_pasted_text(report, "response") == [GREETING]
+    assert read_pasted_text(report, "response").replies == [GREETING]
 
 
 @pytest.mark.parametrize(
@@ -110,7 +109,7 @@ def test_a_record_is_found_inside_a_report() -> None:
     ],
 )
 def test_anything_else_is_one_plain_reply(text: str) -> None:
-    assert replies_in_pasted_text(text, "response") == [Reply(text)]
+    assert read_pasted_text(text, "response").replies == [Reply(text)]
 
 
 @pytest.mark.parametrize(
@@ -168,5 +167,5 @@ def test_a_paste_and_a_scripts_file_are_sound_only_if_all_of_them_is(text: str, 
     ],
     ids=lambda value: value[-20:],
 )
-def test_what_only_a_person_would_paste(text: str, verdict: str) -> None:
+def test_verdicts_on_text_that_only_a_paste_can_hold(text: str, verdict: str) -> None:
     assert judged(text).verdict == verdict

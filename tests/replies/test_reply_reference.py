@@ -41,7 +41,7 @@ def test_noise_is_no_divergence(reference: Reply, actual: Reply) -> None:
         (greedy(OPENING), "ends before the reference"),
     ],
 )
-def test_a_real_change_is_placed(actual: Reply, reason: str) -> None:
+def test_a_real_change_is_found_at_its_position(actual: Reply, reason: str) -> None:
     found = compare(greedy(OPENING, SURE), actual)
     assert found is not None
     assert (found.position, found.start) == (1, len("It is"))
@@ -69,7 +69,7 @@ def test_the_same_tokens_must_spell_the_same_text() -> None:
         (f"The product is exactly 391. {SENTENCE}", f"The product is exactly 401. {SENTENCE}", 23),
     ],
 )
-def test_bare_texts(expected: str, text: str, start: int | None) -> None:
+def test_texts_without_log_probabilities(expected: str, text: str, start: int | None) -> None:
     found = compare(Reply(expected), Reply(text))
     assert (found and found.start) == start
 

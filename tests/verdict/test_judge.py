@@ -3,10 +3,11 @@
 import pytest
 
 from reprofarm.scenario.schema import Bug, Expect, Healthy, Metric, Setup
+from reprofarm.verdict.conditions import CONDITIONS
 from reprofarm.verdict.evidence import Evidence
 from reprofarm.verdict.judge import judge
-from reprofarm.verdict.pasted import judge_log
-from reprofarm.verdict.rates import rate_of
+from reprofarm.verdict.offline import judge_log
+from reprofarm.verdict.rates import Rate, rate_of
 
 
 def traceback(error):
@@ -27,8 +28,8 @@ def setup_for(bug, healthy=None):
 
 
 def judged(bug, log="", ended_by="exit", code=0, healthy=None, **evidence):
-    happened = Evidence(ended_by, code if ended_by == "exit" else None, judged_bytes=len(log.encode()), **evidence)
-    return judge(setup_for(bug, healthy), happened, log.encode())
+    run_evidence = Evidence(ended_by, code if ended_by == "exit" else None, judged_bytes=len(log.encode()), **evidence)
+    return judge(setup_for(bug, healthy), run_evidence, log.encode())
 
 
 @pytest.mark.parametrize(
@@ -94,6 +95,11 @@ def test_verdicts(bug, run, verdict, kind):
     assert (judgement.verdict, judgement.failure and judgement.failure.kind) == (verdict, kind)
 
 
+def test_every_key_of_a_bug_is_judged():
+    """A key that is missing from `CONDITIONS` would be ignored, and runs that do not meet it called `reproduced`."""
+    assert set(CONDITIONS) == set(Bug.__struct_fields__) - {"min_share"}
+
+
 @pytest.mark.parametrize("bug", [BOOM, Bug(exception="RuntimeError"), Bug(exception="OSError")])
 def test_the_failure_is_the_root_cause_whatever_was_expected(bug):
     assert judged(bug, WRAPPED, code=1).failure.type == "ValueError"
@@ -117,6 +123,6 @@ def test_a_pasted_log_proves_only_what_it_can_show(bug, log, verdict):
     assert judge_log(setup_for(bug), log).verdict == verdict
 
 
-def test_wilsons_interval():
-    assert rate_of(3, 10) == type(rate_of(0, 1))(0.3, 0.1078, 0.6032)
+def test_a_rate_has_wilsons_interval():
+    assert rate_of(3, 10) == Rate(0.3, 0.1078, 0.6032)
     assert (rate_of(0, 10).low, rate_of(10, 10).high) == (0, 1)

@@ -20,7 +20,7 @@ def attempt(chance, rate_before, rate_after, budget):
 
 
 def simulate(rate_before, rate_after, budget=DEFAULT_BUDGET):
-    """The share of attempts that say `fixed`, and the mean and the most runs."""
+    """Returns the share of attempts that say `fixed`, and the mean and the most runs."""
     chance = random.Random(1)
     decisions, runs = zip(*(attempt(chance, rate_before, rate_after, budget) for _ in range(ATTEMPTS)), strict=True)
     return decisions.count("fixed") / ATTEMPTS, mean(runs), max(runs)
@@ -28,5 +28,6 @@ def simulate(rate_before, rate_after, budget=DEFAULT_BUDGET):
 
 if __name__ == "__main__":
     for rate in RATES:
-        useless, true = simulate(rate, rate), simulate(rate, 0)
+        useless = simulate(rate, rate)
+        true = simulate(rate, 0)
         print(f"| {rate:.0%} | {useless[0]:.1%} | {useless[1]:.1f} | {true[0]:.1%} | {true[1]:.1f} |")

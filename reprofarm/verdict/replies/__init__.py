@@ -1,1 +1,4 @@
-"""The quality of model replies: degenerate text, and drift from a recorded reference. Pure."""
+"""Checks the quality of single model replies. The code is pure.
+
+`files.py` reads replies, `degeneration.py` finds broken text, and `reference.py` compares with a recorded reply.
+"""

@@ -1,17 +1,20 @@
-"""The running text of a reply, apart from the code, tables and formulas that obey other rules."""
+"""Separates a reply's running text from its code, tables and formulas, which obey other rules."""
 
 import re
 
-HAN = "\u3400-\u4dbf\u4e00-\u9fff"
-MASK = "\0"  # stands where something other than prose was, so that offsets hold
+HAN = "\u3400-\u4dbf\u4e00-\u9fff"  # the Chinese characters, for use in a character class
+MASK = "\0"  # replaces each character that is not prose, so that offsets stay the same
 
 # Chinese and Japanese put no spaces between words, so each character counts as one.
 _UNSPACED = HAN + "\u3040-\u30ff"
 WORD = re.compile(rf"[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+(?:['’][a-z]+)?|\d+")
-UNIT = re.compile(rf"{WORD.pattern}|\S")
+WORD_OR_SYMBOL = re.compile(rf"{WORD.pattern}|\S")
 
-# Only a well-formed opening counts: a broken model's fences hold anything.
+# A fenced code block, such as "```python\n...\n```". Only a well-formed opening counts, since a broken model's fences
+# can hold anything.
 _FENCED = re.compile(r"^[ \t]*(```|~~~)`*[ \t]*[\w+#.-]{0,20}[ \t]*\n(?!\s*\1)(?s:.*?)(?:\1`*[ \t]*$|\Z)", re.M)
+# Markup inside a sentence. The lines match, in order: `code`, $math$, \(math\), a comment or a link's target, a URL,
+# an e-mail address, and an HTML tag.
 _INLINE = re.compile(
     r"""
       `[^`\n]{1,200}`
@@ -24,6 +27,7 @@ _INLINE = re.compile(
     """,
     re.X,
 )
+# A line of a table, of data or of unfenced code: "| a | b |", '"id": 1', "for x in y:", "x = f(y)".
 _STRUCTURED_LINE = re.compile(
     r"""
       \|.*\|                                          # a table's row
@@ -41,10 +45,16 @@ _LINE = re.compile(r"\S(?:.*\S)?")
 
 
 def prose_of(text: str) -> str:
-    """The text at its own length, with `MASK` in place of all that is not prose."""
+    """Returns the text at its own length, with `MASK` in place of all that is not prose."""
     text = _FENCED.sub(_masked, text.replace(MASK, "\ufffd"))
-    text = _LINE.sub(lambda line: _masked(line) if _STRUCTURED_LINE.match(line[0]) else line[0], text)
+    text = _LINE.sub(_masked_if_structured, text)
     return _INLINE.sub(_masked, text)
+
+
+def _masked_if_structured(line: re.Match[str]) -> str:
+    if _STRUCTURED_LINE.match(line[0]):
+        return _masked(line)
+    return line[0]
 
 
 def _masked(match: re.Match[str]) -> str:

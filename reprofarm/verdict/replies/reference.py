@@ -1,28 +1,64 @@
-"""Fluent but wrong output: where a greedy reply leaves a recorded one by more than numerical noise."""
+"""Reads a recorded reference, and finds where a greedy reply differs from it by more than numerical noise.
+
+This catches output that is fluent but wrong.
+"""
 
 import math
 from collections.abc import Sequence
 
+import msgspec
+
+from reprofarm.errors import BadInput
 from reprofarm.value import Value
 from reprofarm.verdict.replies.prose import WORD
 from reprofarm.verdict.replies.reply import Reply
 
-DEFAULT_TOLERANCE = 0.5  # in nats; docs/replies.md has the measurement
+FORMAT = 1  # of a reference file
+DEFAULT_TOLERANCE = 0.5  # in nats; docs/figures.md has the measurement
 _LIKELY = math.log(0.05)  # rarer tokens are noisier, and greedy decoding never takes them
-_OPENING = 16  # characters that must agree before bare texts may part
-_OPEN_ENDED = 24  # characters that must be left then
-_SHARED_WORDS = 0.3
+# Without log-probabilities, two texts may differ by noise only within these limits.
+_MIN_SHARED_OPENING = 16  # characters that agree before the first difference
+_MIN_REMAINDER = 24  # characters that follow it
+_MIN_SHARED_WORDS = 0.3  # the share of words that both texts use
+
+
+class Recorded(Value, frozen=True, kw_only=True):
+    """A reference file: the replies of a run that was known to be good."""
+
+    format: int = FORMAT
+    run: str = ""  # the id of the result that it came from
+    stand_in: str | None = None
+    change: str | None = None
+    replies: tuple[Reply, ...]
 
 
 class Divergence(Value, frozen=True):
+    """The first place where a reply differs from its reference."""
+
     reason: str
     position: int | None  # the token's index, where tokens were served
     start: int  # character offset in the actual text
 
 
+def read_recorded(text: str) -> Recorded:
+    """Parses a reference file. Raises BadInput if it is damaged, or too new."""
+    try:
+        content = msgspec.json.decode(text)
+        if isinstance(content, dict) and isinstance(content.get("format"), int) and content["format"] > FORMAT:
+            problem = f"the reference's format {content['format']} is newer than this reprofarm reads"
+            raise BadInput(problem, hint="upgrade it")
+        return msgspec.convert(content, Recorded)
+    except msgspec.DecodeError as error:
+        raise BadInput(f"the reference is damaged ({error})", hint="make it again with `record`") from error
+
+
 def compare(reference: Reply, actual: Reply, tolerance: float | None = None) -> Divergence | None:
-    """`tolerance` is how far a log-probability may move. With 0 the texts must also be equal."""
-    tolerance = DEFAULT_TOLERANCE if tolerance is None else tolerance
+    """Returns where a reply first differs from its reference, or None if noise explains the difference.
+
+    `tolerance` is how far a log-probability may move. With 0 the texts must also be equal.
+    """
+    if tolerance is None:
+        tolerance = DEFAULT_TOLERANCE
     if _has_logprobs(reference) and _has_logprobs(actual):
         divergence = _compare_logprobs(reference, actual, tolerance)
         # The same tokens must also spell the same text.
@@ -38,49 +74,67 @@ def _has_logprobs(reply: Reply) -> bool:
 def _compare_logprobs(reference: Reply, actual: Reply, tolerance: float) -> Divergence | None:
     steps = zip(reference.tokens, actual.tokens, reference.top_logprobs, actual.top_logprobs, strict=False)
     for position, (expected, chosen, before, after) in enumerate(steps):
-        flip = _flip(expected, chosen, before, after, tolerance) if expected != chosen else None
-        if reason := flip or _shift(before, after, tolerance):
-            return Divergence(reason, position, _offset(actual, position))
+        reason = None
+        if expected != chosen:
+            reason = _describe_other_token(expected, chosen, before, after, tolerance)
+        if not reason:
+            reason = _describe_shift(before, after, tolerance)
+        if reason:
+            return Divergence(reason, position, _token_offset(actual, position))
         if expected != chosen:
             return None  # a near tie: from here on the two continue different texts
     return _compare_ends(reference, actual, tolerance)
 
 
-def _flip(
+def _describe_other_token(
     expected: str, chosen: str, before: dict[str, float], after: dict[str, float], tolerance: float
 ) -> str | None:
-    """Noise explains another token only when each run nearly chose the other's."""
-    gap = max(_gap(before, chosen), _gap(after, expected))
+    """Describes a different choice of token. Returns None if each run nearly chose the other's, as noise can cause."""
+    gap = max(_gap_to_best(before, chosen), _gap_to_best(after, expected))
     if tolerance and gap <= tolerance:
         return None
     return f"{chosen!r} came where the reference has {expected!r}, at least {gap:.2f} apart in log-probability"
 
 
-def _gap(top: dict[str, float], token: str) -> float:
-    return max(top.values(), default=0) - _at_most(top, token) if top else 0
+def _gap_to_best(top: dict[str, float], token: str) -> float:
+    """Returns how far, at least, a token's log-probability is below that of the likeliest token."""
+    if not top:
+        return 0
+    return max(top.values()) - _highest_logprob(top, token)
 
 
-def _at_most(top: dict[str, float], token: str) -> float:
-    """A token that is not listed is no likelier than the last that is, nor than all that is left."""
+def _highest_logprob(top: dict[str, float], token: str) -> float:
+    """Returns a token's log-probability, or an upper bound if it is not listed.
+
+    An unlisted token is no likelier than the last listed one, nor than all unlisted tokens together.
+    """
     if token in top:
         return top[token]
-    left = 1 - sum(math.exp(min(value, 0)) for value in top.values())
-    return min(*top.values(), math.log(max(left, 1e-4)))  # served figures are rounded
+    unlisted = 1 - sum(math.exp(min(value, 0)) for value in top.values())
+    return min(*top.values(), math.log(max(unlisted, 1e-4)))  # served figures are rounded
 
 
-def _shift(before: dict[str, float], after: dict[str, float], tolerance: float) -> str | None:
+def _describe_shift(before: dict[str, float], after: dict[str, float], tolerance: float) -> str | None:
+    """Describes the largest move of a likely token's log-probability, if it is beyond the tolerance."""
     if any(math.isnan(value) for value in after.values()):
         return "a log-probability is not a number"
     if not (before and after):
         return None
-    moves = [(value - _at_most(after, token), token, "fell") for token, value in before.items() if value > _LIKELY]
-    moves += [(value - _at_most(before, token), token, "rose") for token, value in after.items() if value > _LIKELY]
-    size, token, way = max(moves, default=(0, "", ""))
-    return f"the log-probability of {token!r} {way} by {size:.2f}" if size > tolerance else None
+    moves = []
+    for token, value in before.items():
+        if value > _LIKELY:
+            moves.append((value - _highest_logprob(after, token), token, "fell"))
+    for token, value in after.items():
+        if value > _LIKELY:
+            moves.append((value - _highest_logprob(before, token), token, "rose"))
+    size, token, direction = max(moves, default=(0, "", ""))
+    if size > tolerance:
+        return f"the log-probability of {token!r} {direction} by {size:.2f}"
+    return None
 
 
 def _compare_ends(reference: Reply, actual: Reply, tolerance: float) -> Divergence | None:
-    """One reply is the start of the other. The longer one shows how sure it was to go on."""
+    """Compares two replies of which one is the start of the other. The longer one shows how sure it was to go on."""
     shorter, longer = sorted((reference, actual), key=lambda reply: len(reply.tokens))
     position = len(shorter.tokens)
     if position == len(longer.tokens) or shorter.finish_reason == "length":
@@ -88,47 +142,63 @@ def _compare_ends(reference: Reply, actual: Reply, tolerance: float) -> Divergen
     top = longer.top_logprobs[position]
     # Servers spell the end token variously, so any close rival may be it.
     rivals = [token for token in top if token != longer.tokens[position]] or [""]
-    if tolerance and min(_gap(top, token) for token in rivals) <= tolerance:
+    if tolerance and min(_gap_to_best(top, token) for token in rivals) <= tolerance:
         return None
-    reason = "the reply ends before the reference does" if shorter is actual else "the reply runs past the reference"
-    return Divergence(reason, position, _offset(actual, position))
+    offset = _token_offset(actual, position)
+    if shorter is actual:
+        return Divergence("the reply ends before the reference does", position, offset)
+    return Divergence("the reply runs past the reference", position, offset)
 
 
 def _compare_texts(reference: Reply, actual: Reply, tolerance: float) -> Divergence | None:
-    expected, text = reference.text.strip(), actual.text.strip()
-    same = _shared_start(expected, text)
+    expected = reference.text.strip()
+    text = actual.text.strip()
+    same = _common_prefix_length(expected, text)
     shorter = min(reference, actual, key=lambda reply: len(reply.text.strip()))
-    if expected == text or (shorter.finish_reason == "length" and 0 < same == len(shorter.text.strip())):
+    was_only_cut_off = shorter.finish_reason == "length" and 0 < same == len(shorter.text.strip())
+    if expected == text or was_only_cut_off:
         return None
     if tolerance and _may_be_noise(expected, text, same):
         return None
-    position = _shared_start(reference.tokens, actual.tokens) if reference.tokens and actual.tokens else None
-    start = len(actual.text) - len(actual.text.lstrip()) + same
+    position = None
+    if reference.tokens and actual.tokens:
+        position = _common_prefix_length(reference.tokens, actual.tokens)
+    leading_space = len(actual.text) - len(actual.text.lstrip())
     reason = f"{text[same : same + 20]!r} came where the reference has {expected[same : same + 20]!r}"
-    return Divergence(reason, position, start)
+    return Divergence(reason, position, leading_space + same)
 
 
 def _may_be_noise(expected: str, text: str, same: int) -> bool:
-    """Without probabilities, a guess: noise rewords a reply under way. It seldom changes an opening or an answer."""
-    if same < _OPENING or min(len(expected), len(text)) - same < _OPEN_ENDED:
+    """Guesses, without probabilities, whether noise explains two texts that share their first `same` characters.
+
+    Noise rewords a reply that is under way. It seldom changes the opening, a number or a short answer.
+    """
+    length = min(len(expected), len(text))
+    if same < _MIN_SHARED_OPENING or length - same < _MIN_REMAINDER:
         return False
     if expected[same].isdigit() and text[same].isdigit():
         return False
-    length = min(len(expected), len(text))
-    before, after = (set(WORD.findall(whole[:length].lower())) for whole in (expected, text))
-    return 2 * len(before & after) >= _SHARED_WORDS * (len(before) + len(after))
+    before = set(WORD.findall(expected[:length].lower()))
+    after = set(WORD.findall(text[:length].lower()))
+    return 2 * len(before & after) >= _MIN_SHARED_WORDS * (len(before) + len(after))
 
 
-def _shared_start(one: Sequence[str], other: Sequence[str]) -> int:
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((index for index, (left, right) in pairs if left != right), min(len(one), len(other)))
+def _common_prefix_length(one: Sequence[str], other: Sequence[str]) -> int:
+    for index, (left, right) in enumerate(zip(one, other, strict=False)):
+        if left != right:
+            return index
+    return min(len(one), len(other))
 
 
-def _offset(reply: Reply, position: int) -> int:
-    """Tokens need not spell the text (half a character, an end marker), so each is sought near the last."""
+def _token_offset(reply: Reply, position: int) -> int:
+    """Returns where the token at `position` starts in the reply's text.
+
+    Tokens need not spell the text (half a character, an end marker), so each is sought near the end of the last.
+    """
     offset = 0
     for token in reply.tokens[:position]:
         piece = token.strip(" Ġ▁").replace("Ċ", "\n")  # raw vocabularies mark spaces and line breaks so
         found = reply.text.find(piece, offset, offset + len(token) + 16)
-        offset = found + len(piece) if found >= 0 else offset
+        if found >= 0:
+            offset = found + len(piece)
     return offset

@@ -1,9 +1,11 @@
-"""One reply of a model."""
+"""One reply of a model, and the place where one broke down."""
 
 from reprofarm.value import Value
 
 
 class Reply(Value, frozen=True):
+    """What a model answered to one prompt."""
+
     text: str  # the answer; without one, the unfinished reasoning or the tool arguments
     prompt: str | None = None
     finish_reason: str | None = None
@@ -12,3 +14,13 @@ class Reply(Value, frozen=True):
     choice: int = 0  # its index among the choices of one answer
     reasoning: str = ""
     tool_arguments: tuple[str, ...] = ()  # one per tool call
+
+
+class Degeneration(Value, frozen=True):
+    """How a reply broke down, and where."""
+
+    kind: str  # empty, token-run, loop, repetition or gibberish
+    reason: str
+    start: int  # character offsets in the reply's text
+    end: int
+    part: str = ""  # "reasoning" or "tool arguments", if the offsets are in that part and not in the text
