@@ -105,9 +105,9 @@ def describe_bug(run: Observation) -> RunProblem:
         return hang_problem(run)
     if bug.metric:
         return metric_problem(run)
-    if bug.status is not None:
-        with_status = [exchange for exchange in run.evidence.exchanges if exchange.status == bug.status]
-        return probe_problem(run, with_status[0])
+    for exchange in run.evidence.exchanges:  # a pasted log has none, even if the bug gives a status
+        if bug.status is not None and exchange.status == bug.status:
+            return probe_problem(run, exchange)
     if run.evidence.ended_by != "bug-seen":
         problem = diagnose(run)
         if problem:

@@ -114,6 +114,7 @@ def test_a_metrics_fingerprint_does_not_depend_on_its_value():
     [
         (Bug(exception="ValueError", exit=1), traceback("ValueError: x"), "reproduced"),
         (Bug(hang=True, log="sent"), "sent", "unproven"),
+        (Bug(log="cache is full", status=500), "the cache is full", "reproduced"),
         (Bug(exit=1), traceback("ValueError: x"), "unproven"),
         (BOOM, WARNED, "reproduced"),
         (BOOM, "all is well", "unproven"),
