@@ -1,1 +1,1 @@
-"""Answers, as people read them."""
+"""Shows answers to people: on the terminal, as JUnit XML, and without what is private."""

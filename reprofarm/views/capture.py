@@ -1,4 +1,4 @@
-"""What `capture` read, wrote and still needs."""
+"""The answer of `capture` on the terminal: what it read, what it wrote, and what is still needed."""
 
 import textwrap
 
@@ -13,52 +13,65 @@ _MOST_PACKAGES = 6
 
 
 def show_capture(captured: Captured) -> None:
+    """Prints the facts of a report, every assumption, the similar scenarios, and the next step."""
     if captured.scenario:
         headline("captured", f"{captured.scenario}, in {captured.path}")
     else:
         headline("preview", "nothing was written")
     _show_facts(captured)
     field("assumed", *captured.assumed)
-    field("leads", *(f"{each.lead} (line {each.line}; source: {each.source})" for each in captured.findings))
-    field("same as", *map(_told, captured.duplicates))
-    field("related to", *map(_told, captured.related))
+    field("leads", *(f"{lead.lead} (line {lead.line}; source: {lead.source})" for lead in captured.findings))
+    field("same as", *map(_describe_match, captured.duplicates))
+    field("related to", *map(_describe_match, captured.related))
     field("stand-in", captured.stand_in)
     field("blocked by", *captured.blocked_by)
     if captured.reply:
         say(f"\nTo send to the reporter:\n\n{textwrap.indent(captured.reply, '  ')}")
     if not captured.scenario:
         say(f"\nscenario.yaml would be:\n\n{textwrap.indent(captured.draft, '  ').rstrip()}")
+    elif captured.blocked_by:
+        say(f"\nNext: fill in what its scenario.yaml lists under `missing`, then repro {captured.scenario}")
     else:
-        first = "fill in what its scenario.yaml lists under `missing`, then " if captured.blocked_by else ""
-        say(f"\nNext: {first}repro {captured.scenario}")
+        say(f"\nNext: repro {captured.scenario}")
 
 
 def _show_facts(captured: Captured) -> None:
-    def placed(fact: str, value: object) -> str | None:
+    def with_line(fact: str, value: object) -> str | None:
+        """Returns a fact's value, with the line of the report that it came from."""
+        if not value:
+            return None
         source = captured.sources.get(fact)
-        return f"{value}{f'  (line {source.line})' if source else ''}" if value else None
+        if source:
+            return f"{value}  (line {source.line})"
+        return str(value)
 
     facts = captured.facts
-    field("failure", placed("failure", facts.failure and f"{facts.failure.kind}: {str(facts.failure)[:300]}"))
-    field("vendor", placed("vendor", facts.vendor))
-    field("card", placed("gpu", facts.gpu))
-    field("driver", placed("driver", facts.driver))
-    field("toolkit", placed("toolkit", facts.toolkit.version and f"{facts.toolkit.name} {facts.toolkit.version}"))
-    field("image", placed("image", facts.image))
-    packages = [placed(f"packages.{name}", f"{name} {version}") for name, version in facts.packages.items()]
-    field("packages", *(packages if len(packages) <= _MOST_PACKAGES else [f"{len(packages)} are listed"]))
-    field("model", placed("model", facts.model))
-    field("command", placed("command", facts.command))
-    field("env", *(placed(f"env.{name}", f"{name}={value}") for name, value in facts.env.items()))
-    field("date", placed("date", facts.date))
+    if facts.failure:
+        field("failure", with_line("failure", f"{facts.failure.kind}: {str(facts.failure)[:300]}"))
+    field("vendor", with_line("vendor", facts.vendor))
+    field("card", with_line("gpu", facts.gpu))
+    field("driver", with_line("driver", facts.driver))
+    if facts.toolkit.version:
+        field("toolkit", with_line("toolkit", f"{facts.toolkit.name} {facts.toolkit.version}"))
+    field("image", with_line("image", facts.image))
+    packages = [with_line(f"packages.{name}", f"{name} {version}") for name, version in facts.packages.items()]
+    if len(packages) > _MOST_PACKAGES:
+        packages = [f"{len(packages)} are listed"]
+    field("packages", *packages)
+    field("model", with_line("model", facts.model))
+    field("command", with_line("command", facts.command))
+    field("env", *(with_line(f"env.{name}", f"{name}={value}") for name, value in facts.env.items()))
+    field("date", with_line("date", facts.date))
 
 
-def _told(match: Match) -> str:
-    fixes = (f"\n  fix {name}: {flow(_brief(msgspec.to_builtins(fix)))}" for name, fix in match.fixes.items())
-    return (
-        f"{match.scenario} ({match.status}), {match.title}: {match.reason}{''.join(fixes) or '; it has no known fix'}"
-    )
-
-
-def _brief(change: dict[str, object]) -> dict[str, object]:
-    return {key: "a diff" if key == "patch" else value for key, value in change.items()}
+def _describe_match(match: Match) -> str:
+    """Describes a similar scenario, with a line for each of its fixes."""
+    text = f"{match.scenario} ({match.status}), {match.title}: {match.reason}"
+    if not match.fixes:
+        return f"{text}; it has no known fix"
+    for name, fix in match.fixes.items():
+        change = msgspec.to_builtins(fix)
+        if "patch" in change:
+            change["patch"] = "a diff"
+        text += f"\n  fix {name}: {flow(change)}"
+    return text

@@ -10,31 +10,44 @@ from contextlib import contextmanager
 from reprofarm.progress import Progress
 from reprofarm.views.terminal import duration, plain
 
-_WORTH_TELLING_SECONDS = 1.0
-_LIVE_SECONDS = 0.2
-_LOGGED_SECONDS = 15
+_SHORTEST_REPORTED_SECONDS = 1.0
+_REDRAW_SECONDS = 0.2
+_FIRST_LOG_LINE_SECONDS = 2.0
+_LOG_LINE_SECONDS = 15
+_ERASE_LINE = "\r\x1b[2K"
+_WRAPPING_OFF = "\x1b[?7l"
+_WRAPPING_ON = "\x1b[?7h"
 
 
 def is_live_terminal() -> bool:
+    """Says whether standard error is a terminal on which a line can be redrawn."""
     return sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
 
 
 class LiveProgress(Progress):
+    """Shows the current step, with its time so far and its latest detail."""
+
     def __init__(self) -> None:
         self._is_live = is_live_terminal()
         self._detail = ""
-        self._writing = threading.Lock()
+        self._write_lock = threading.Lock()
 
     def note(self, text: str) -> None:
+        """Prints a line that stays."""
         self._write(plain(text) + "\n")
 
     def detail(self, text: str) -> None:
+        """Sets the text that is shown beside the current step."""
         self._detail = text
 
     @contextmanager
     def step(self, title: str) -> Iterator[None]:
-        began, done, self._detail = time.monotonic(), threading.Event(), ""
-        ticker = threading.Thread(target=self._tick, args=(title, began, done), daemon=True)
+        """Shows a step while it lasts. One that took a second or more leaves a line with its duration."""
+        began = time.monotonic()
+        done = threading.Event()
+        self._detail = ""
+        redraw = self._redraw_until if self._is_live else self._log_until
+        ticker = threading.Thread(target=redraw, args=(done, title, began), daemon=True)
         ticker.start()
         try:
             yield
@@ -42,18 +55,28 @@ class LiveProgress(Progress):
             done.set()
             ticker.join()
             self._write("")
-        if (seconds := time.monotonic() - began) >= _WORTH_TELLING_SECONDS:
+        seconds = time.monotonic() - began
+        if seconds >= _SHORTEST_REPORTED_SECONDS:
             self.note(f"{title}: {duration(seconds)}")
 
-    def _tick(self, title: str, began: float, done: threading.Event) -> None:
-        pause = _LIVE_SECONDS if self._is_live else _WORTH_TELLING_SECONDS * 2
+    def _redraw_until(self, done: threading.Event, title: str, began: float) -> None:
+        while not done.wait(_REDRAW_SECONDS):
+            # Without wrapping, one erase always clears the line.
+            self._write(_WRAPPING_OFF + self._status_line(title, began) + _WRAPPING_ON)
+
+    def _log_until(self, done: threading.Event, title: str, began: float) -> None:
+        pause = _FIRST_LOG_LINE_SECONDS
         while not done.wait(pause):
-            line = " ".join(plain(f"{title} ... {duration(time.monotonic() - began)}  {self._detail}").split())
-            # Wrapping is switched off for the live line, so that one erase always clears it.
-            self._write(f"\x1b[?7l{line}\x1b[?7h" if self._is_live else line[:200] + "\n")
-            pause = _LIVE_SECONDS if self._is_live else _LOGGED_SECONDS
+            self._write(self._status_line(title, began)[:200] + "\n")
+            pause = _LOG_LINE_SECONDS
+
+    def _status_line(self, title: str, began: float) -> str:
+        line = plain(f"{title} ... {duration(time.monotonic() - began)}  {self._detail}")
+        return " ".join(line.split())
 
     def _write(self, text: str) -> None:
-        with self._writing:
-            sys.stderr.write(("\r\x1b[2K" if self._is_live else "") + text)
+        if self._is_live:
+            text = _ERASE_LINE + text
+        with self._write_lock:
+            sys.stderr.write(text)
             sys.stderr.flush()

@@ -1,4 +1,4 @@
-"""Scenarios on the terminal."""
+"""The answers of `list`, `check` and `show` on the terminal."""
 
 import sys
 from collections.abc import Sequence
@@ -16,31 +16,44 @@ _MOST_FOLDED_ROWS = 100  # fitting a table to the terminal costs half a millisec
 
 
 def show_list(scenarios: Sequence[Listed], problems: Sequence[Problem]) -> None:
-    rows = [(each.name, each.status, ", ".join(each.setups), ", ".join(each.tags), each.title) for each in scenarios]
-    rows += [(str(problem.scenario), "invalid", "", "", problem.error) for problem in problems]
-    if rows:
-        (table if len(rows) <= _MOST_FOLDED_ROWS else _long_table)(_HEADINGS, rows)
-    else:
+    """Prints a row for each scenario, and one for each that did not load."""
+    rows: list[tuple[str, ...]] = []
+    for scenario in scenarios:
+        setups = ", ".join(scenario.setups)
+        rows.append((scenario.name, scenario.status, setups, ", ".join(scenario.tags), scenario.title))
+    for problem in problems:
+        rows.append((str(problem.scenario), "invalid", "", "", problem.error))
+    if not rows:
         say("No scenarios yet: write scenarios/NAME/scenario.yaml.")
+    elif len(rows) <= _MOST_FOLDED_ROWS:
+        table(_HEADINGS, rows)
+    else:
+        _show_unfolded_table([_HEADINGS, *rows])
 
 
-def _long_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+def _show_unfolded_table(rows: Sequence[Sequence[str]]) -> None:
+    """Prints rows in columns, whatever the terminal's width. The last column is not padded."""
     from rich.cells import cell_len
 
-    *columns, last = ([plain(cell) for cell in column] for column in zip(headings, *rows, strict=True))
-    for column in columns:
-        width = max(map(cell_len, column))
-        column[:] = [cell + " " * (width - cell_len(cell)) for cell in column]
-    print("\n".join("  ".join(row).rstrip() for row in zip(*columns, last, strict=True)))
+    texts = [[plain(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*texts, strict=True)]
+    for *cells, last in texts:
+        padded = [cell + " " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=False)]
+        print("  ".join([*padded, last]).rstrip())
 
 
 def show_check(valid: Sequence[str], problems: Sequence[Problem]) -> None:
+    """Prints each problem on standard error, and the totals on standard output."""
     for problem in problems:
         print(f"error: {plain(problem.error)}", file=sys.stderr)
-    say(f"{len(valid)} valid, {len(problems)} with a problem" if problems else f"{len(valid)} valid")
+    if problems:
+        say(f"{len(valid)} valid, {len(problems)} with a problem")
+    else:
+        say(f"{len(valid)} valid")
 
 
 def show_scenario(scenario: Scenario) -> None:
+    """Prints a scenario, with every assumption and each of its setups."""
     say(f"{scenario.name}: {scenario.title}")
     field("status", scenario.status)
     field("source", scenario.source)
@@ -57,21 +70,29 @@ def _show_setup(setup: Setup) -> None:
     field("hardware", describe(setup.hardware) if setup.hardware else "none")
     field("image", setup.image)
     field("pins", ", ".join(setup.pins))
-    field("as of", setup.as_of and f"{setup.as_of:%Y-%m-%d %H:%M:%S} UTC")
-    field("snapshot", setup.snapshot and f"{len(setup.snapshot)} packages")
+    if setup.as_of:
+        field("as of", f"{setup.as_of:%Y-%m-%d %H:%M:%S} UTC")
+    if setup.snapshot:
+        field("snapshot", f"{len(setup.snapshot)} packages")
     field("apt", ", ".join(setup.apt))
     field("build", *(step.strip() for step in setup.build))
-    field("env", *(f"unset {name}" if value is None else f"{name}={value}" for name, value in setup.env.items()))
+    field("env", *(_describe_variable(name, value) for name, value in setup.env.items()))
     field("assets", *(f"{address} at {mount}" for mount, address in setup.assets.items()))
     field("launch", setup.launch.strip())
     field("ready", setup.ready)
-    field("probes", *map(_keys, setup.probes))
+    field("probes", *map(_describe_keys, setup.probes))
     field("needs", ", ".join(setup.needs))
     field("limits", f"{setup.run_seconds:g} s, network {setup.network_mode}")
-    field("bug", _keys(setup.expect.bug))
-    field("healthy", _keys(setup.expect.healthy))
+    field("bug", _describe_keys(setup.expect.bug))
+    field("healthy", _describe_keys(setup.expect.healthy))
     field("fixes", *(f"{name}: {describe_change(change)}" for name, change in setup.fixes.items()))
 
 
-def _keys(value: object) -> str:
+def _describe_variable(name: str, value: str | None) -> str:
+    if value is None:
+        return f"unset {name}"
+    return f"{name}={value}"
+
+
+def _describe_keys(value: object) -> str:
     return ", ".join(f"{key}: {content}" for key, content in msgspec.to_builtins(value).items())

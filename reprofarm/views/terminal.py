@@ -1,4 +1,4 @@
-"""Writing to a terminal. Text from scenarios and logs stays text: it is never markup, and never a control code."""
+"""Prints to the terminal. Text from scenarios and logs is never read as markup, and its control codes are removed."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from reprofarm.redaction import output_redactor
 
 _CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _LABEL_WIDTH = 11
-_COLOURS = {
+_COLOURS = {  # ANSI codes: 31 is red, 32 green and 35 magenta
     "reproduced": 35,
     "fixed": 32,
     "clean": 32,
@@ -23,33 +23,49 @@ _YELLOW = 33
 
 
 def plain(text: object) -> str:
-    """The text as it may be shown: without control codes and without secrets."""
+    """Returns the text as it may be shown: without control codes and without secrets."""
     return output_redactor().text(without_control_codes(text))
 
 
 def without_control_codes(text: object) -> str:
+    """Returns the text without escape sequences, control characters and marks that reverse its direction."""
     return _CONTROL.sub("", str(text))
 
 
 def say(text: object = "") -> None:
+    """Prints a line, without control codes and without secrets."""
     print(plain(text))
 
 
 def headline(verdict: str, rest: str) -> None:
-    """The verdict is a word first, and a colour only besides."""
-    in_colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    word = f"\x1b[1;{_COLOURS.get(verdict, _YELLOW)}m{verdict}\x1b[0m" if in_colour else verdict
+    """Prints the first line of an answer. It starts with the verdict, which is coloured on a terminal."""
+    word = verdict
+    if sys.stdout.isatty() and not os.environ.get("NO_COLOR"):
+        word = f"\x1b[1;{_COLOURS.get(verdict, _YELLOW)}m{verdict}\x1b[0m"
     print(f"{word}  {plain(rest)}")
 
 
 def field(label: str, *values: object, indent: int = 2) -> None:
-    """A labelled row for each line of the values. Empty values print nothing."""
-    lines = [line for value in values if value for line in plain(value).split("\n")]
-    for index, line in enumerate(lines):
-        print(f"{'':{indent}}{'' if index else label:{_LABEL_WIDTH}} {line}")
+    """Prints the values one under another, with the label beside the first line. Empty values print nothing."""
+    margin = " " * indent
+    for value in filter(None, values):
+        for line in plain(value).split("\n"):
+            print(f"{margin}{label:{_LABEL_WIDTH}} {line}")
+            label = ""
+
+
+def first_lines(lines: Sequence[str], limit: int, hint: str = "") -> list[str]:
+    """Returns the first `limit` lines, and after them one that counts the rest. `hint` says where those are."""
+    if len(lines) <= limit:
+        return list(lines)
+    rest = f"and {len(lines) - limit} more"
+    if hint:
+        rest += f"; {hint}"
+    return [*lines[:limit], rest]
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Prints a table. On a terminal its cells are folded to fit, and elsewhere each row is one line."""
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -66,4 +82,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def duration(seconds: float) -> str:
-    return f"{seconds:.1f} s" if seconds < 60 else f"{int(seconds // 60)} min {int(seconds % 60)} s"
+    """Returns a time as "4.2 s" or "3 min 5 s"."""
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    return f"{int(seconds // 60)} min {int(seconds % 60)} s"

@@ -1,4 +1,4 @@
-"""Stores made-up runs, cells and bisections in a desk's workspace, for tests of what the site makes of them."""
+"""Stores made-up runs, cells and bisections in a temporary workspace, for tests of what the site makes of them."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -22,8 +22,10 @@ FAILURE = Failure("exception", "ValueError", "the bug", "v1:0123456789abcdef")
 
 class Archive:
     def __init__(self, workspace):
-        self.workspace, self.workspace = workspace, Workspace(workspace.root)
-        self.results, self.out = Results(self.workspace.results), workspace.root.parent / "the site"
+        self.temp_workspace = workspace
+        self.workspace = Workspace(workspace.root)
+        self.results = Results(self.workspace.results)
+        self.out = workspace.root.parent / "the site"
         self._now = datetime(2025, 1, 1, tzinfo=UTC)
 
     def tick(self):
