@@ -11,7 +11,7 @@ LAYERS = [
     {"cli"},
     {"export", "dashboard"},
     {"views"},
-    {"admin"},
+    {"admin", "output_folder"},
     {"studies"},
     {"store"},
     {"runners", "intake"},

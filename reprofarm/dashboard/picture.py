@@ -1,57 +1,76 @@
-"""The layout of a bisection's picture: the tried points along their axis, under the path that the search took."""
+"""Lays out a bisection's picture: the tried points along their axis, under the path that the search took."""
 
+from itertools import groupby
 from typing import NamedTuple
 
 from reprofarm.store.bisections import StoredBisection, StoredStep
 
-_POINT_WIDTH, _GAP_WIDTH, _MARGIN = 76, 44, 16
-_TOP, _PATH_HEIGHT, _LONGEST_DROP, _UNDER_AXIS = 44, 150, 20, 62
+# In pixels.
+_POINT_WIDTH = 76
+_GAP_WIDTH = 44
+_MARGIN = 16
+_TOP = 44
+_PATH_HEIGHT = 150
+_LONGEST_DROP = 20  # from one step of the path to the next
+_ABOVE_AXIS = 22
+_UNDER_AXIS = 62
 
 
-class Point(NamedTuple):
+class TriedPoint(NamedTuple):
+    """A point that the search ran."""
+
     step: StoredStep
     number: int  # in the order of trying, from 1
     x: int
     y: int  # of its place on the path
-    is_side: bool
+    is_side: bool  # of the boundary
 
 
-class Gap(NamedTuple):
+class UntriedPoints(NamedTuple):
+    """Neighbouring points that the search did not run, drawn as one gap."""
+
     untried: int
     x: int
 
 
 class Picture(NamedTuple):
-    points: list[Point]  # oldest first
-    gaps: list[Gap]
+    """All that templates/bisection.html needs in order to draw a bisection."""
+
+    points: list[TriedPoint]  # oldest first
+    gaps: list[UntriedPoints]
     width: int
     axis: int  # its y
     height: int
 
     @property
-    def path(self) -> list[Point]:
+    def path(self) -> list[TriedPoint]:
+        """The points in the order of trying."""
         return sorted(self.points, key=lambda point: point.number)
 
     @property
-    def sides(self) -> list[Point]:
+    def sides(self) -> list[TriedPoint]:
+        """The points on the two sides of the boundary."""
         return [point for point in self.points if point.is_side]
 
 
 def picture_of(bisection: StoredBisection) -> Picture:
+    """Returns the layout of a bisection's picture."""
     steps = {step.point: (number, step) for number, step in enumerate(bisection.steps, 1)}
     drop = min(_LONGEST_DROP, _PATH_HEIGHT / max(1, len(steps)))
-    points, gaps, x, untried = [], [], _MARGIN, 0
-    for label in (*dict.fromkeys([*bisection.points, *steps]), None):
-        if label is not None and label not in steps:
-            untried += 1
+    boundary = bisection.boundary or ()
+    labels = dict.fromkeys([*bisection.points, *steps])
+    points = []
+    gaps = []
+    x = _MARGIN
+    for were_tried, group in groupby(labels, key=lambda label: label in steps):
+        if not were_tried:
+            gaps.append(UntriedPoints(len(list(group)), x + _GAP_WIDTH // 2))
+            x += _GAP_WIDTH
             continue
-        if untried:
-            gaps.append(Gap(untried, x + _GAP_WIDTH // 2))
-            x, untried = x + _GAP_WIDTH, 0
-        if label is not None:
+        for label in group:
             number, step = steps[label]
-            is_side = label in (bisection.boundary or ())
-            points.append(Point(step, number, x + _POINT_WIDTH // 2, _TOP + round((number - 1) * drop), is_side))
+            y = _TOP + round((number - 1) * drop)
+            points.append(TriedPoint(step, number, x + _POINT_WIDTH // 2, y, is_side=label in boundary))
             x += _POINT_WIDTH
-    axis = _TOP + round(len(steps) * drop) + 22
+    axis = _TOP + round(len(steps) * drop) + _ABOVE_AXIS
     return Picture(points, gaps, x + _MARGIN, axis, axis + _UNDER_AXIS)

@@ -1,179 +1,270 @@
-"""The Markdown comment. All that it says of runs comes from stored results."""
+"""Writes the Markdown comment of an export. All that it says about runs comes from stored results."""
 
+import json
+import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
+from urllib.parse import urljoin
 
 import msgspec
 
-from reprofarm.export.censor import Censor
-from reprofarm.export.contents import without_site_prefixes
-from reprofarm.export.data import Dossier, TriedFix
-from reprofarm.export.history import Runs
-from reprofarm.export.needs import assets_of
+from reprofarm.export.contents import assets_of, without_site_prefixes
+from reprofarm.export.data import ExportData, SetupRuns, TriedFix
+from reprofarm.export.kit.drive import DEFAULT_MAX_TOKENS
 from reprofarm.export.rendering import render
-from reprofarm.export.requests import request_commands
 from reprofarm.hardware.devices import describe_devices
 from reprofarm.hardware.selection import describe
 from reprofarm.redaction import is_secret
 from reprofarm.scenario.changes import describe_change
 from reprofarm.scenario.pins import pin_name
-from reprofarm.scenario.schema import Hardware
+from reprofarm.scenario.schema import Hardware, Probe, Setup
 from reprofarm.store.bisections import StoredBisection
 from reprofarm.store.result import Result
 from reprofarm.studies.trial import STAND_IN_DEVICES
+from reprofarm.verdict.reply_checks import examine_run
 from reprofarm.verdict.sequential import REPRODUCTIONS_NEEDED
+from reprofarm.views.privacy import PrivacyFilter
 
+# GitHub takes no comment of over 65,536 characters.
 _LONGEST_PATCH = 6000
+_LONGEST_REQUEST_BODY = 8000
 _MOST_ANSWERS = 3
-_MOST_BODY_LINES = 12
+_MOST_ANSWER_LINES = 12
 
 
-class Count(NamedTuple):
+class VerdictCounts(NamedTuple):
+    """How many runs there were, how many showed the bug, and how many failed in another way."""
+
     runs: int
     seen: int
     different: int
 
 
-def verdict_of(runs: Runs) -> str | None:
-    """None if it was never run."""
-    return runs.telling.verdict if runs.telling else None
+def render_comment(
+    data: ExportData, title: str | None, language: str, privacy: PrivacyFilter, withheld: Sequence[str]
+) -> str:
+    """Returns the comment. Without a title, it is headed by the failure that the scenario looks for."""
+    # The filter comes first, since it would not recognise a secret that was escaped or cut short.
+    values = _filtered({**_template_values(data), "title": title}, privacy)
+    values["requests"] = list(_request_commands(data.setup, data.runs.representative, privacy))
+    values["count"] = _count(data.runs)
+    values["withheld"] = withheld
+    values["assets"] = assets_of(data)
+    return render(f"comment.{language}.md.j2", **values)
 
 
-def comment(dossier: Dossier, title: str | None, language: str, censor: Censor, withheld: Sequence[str]) -> str:
-    """Without a title, the comment is headed by the failure that the scenario looks for."""
-    facts = _censored({**_facts(dossier), "title": title}, censor)
-    facts["requests"] = list(request_commands(dossier.setup, dossier.runs.telling, censor))
-    facts |= {"count": _count(dossier.runs), "withheld": withheld, "assets": assets_of(dossier)}
-    return render(f"comment.{language}.md.j2", **facts)
+def _filtered(value: Any, privacy: PrivacyFilter) -> Any:
+    """Passes every string in JSON-like data through the filter for text."""
+    if isinstance(value, dict):
+        return {key: _filtered(item, privacy) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_filtered(item, privacy) for item in value]
+    if isinstance(value, str):
+        return privacy.text(value)
+    return value
 
 
-def _facts(dossier: Dossier) -> dict[str, Any]:
-    scenario, setup, run = dossier.scenario, dossier.setup, dossier.runs.telling
+def _template_values(data: ExportData) -> dict[str, Any]:
+    scenario = data.scenario
+    setup = data.setup
+    run = data.runs.representative
+    stand_in = data.stand_in or ""
+    image: str | None = setup.image
+    if data.built.image == setup.image:
+        image = data.base.root.reference
     return {
         "source": scenario.source,
         "assumed": scenario.assumed,
-        "verdict": verdict_of(dossier.runs),
-        **_stand_in(run.stand_in if run else setup.stand_in),
+        "verdict": data.runs.verdict,
+        "stand_in": stand_in.replace(STAND_IN_DEVICES, "").strip(),
+        "stand_in_devices": STAND_IN_DEVICES in stand_in,
         "is_reduction": setup is not scenario.setups[0],
-        "reported": _reported(dossier),
-        "image": dossier.foundation.root.reference if dossier.built.image == setup.image else setup.image,
-        "hardware": _hardware(setup.hardware),
-        "pins": _pins(dossier, run),
+        "reported": _reported_values(data),
+        "image": image,
+        "hardware": _hardware_values(setup.hardware),
+        "pins": _installed_pins(setup, run),
         "launch": setup.launch,
         "ready": setup.ready,
         "env": {name: value for name, value in setup.env.items() if not is_secret(name, value)},
         "expected": {key: str(value) for key, value in msgspec.to_builtins(setup.expect.bug).items()},
-        "run": run and _run(run),
-        "log": dossier.log,
-        "fix": dossier.fix,
-        "is_locked": dossier.lock is not None,
-        "fixes": [_fix(fix, dossier) for fix in dossier.fixes],
-        "bisections": [_bisection(each, run.stand_in if run else setup.stand_in) for each in dossier.bisections],
+        "run": _run_values(run) if run else None,
+        "log": data.log,
+        "fix": data.fix,
+        "is_locked": data.lock is not None,
+        "fixes": [_fix_values(fix, data.runs) for fix in data.fixes],
+        "bisections": [_bisection_values(bisection, data.stand_in) for bisection in data.bisections],
     }
 
 
-def _censored(value: Any, censor: Censor) -> Any:
-    """Before it is escaped or cut short, which would hide a secret from the censor."""
-    if isinstance(value, dict):
-        return {key: _censored(each, censor) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_censored(each, censor) for each in value]
-    return censor.prose(value) if isinstance(value, str) else value
+def _count(runs: SetupRuns) -> VerdictCounts:
+    return VerdictCounts(len(runs.results), runs.count("reproduced"), runs.count("different"))
 
 
-def _stand_in(text: str | None) -> dict[str, Any]:
-    rest = (text or "").replace(STAND_IN_DEVICES, "").strip()
-    return {"stand_in": rest, "stand_in_devices": STAND_IN_DEVICES in (text or "")}
-
-
-def _hardware(request: Hardware | None) -> dict[str, Any] | None:
+def _hardware_values(request: Hardware | None) -> dict[str, Any] | None:
     if request is None:
         return None
     kind = " ".join(filter(None, (request.vendor, request.model, request.arch))) or "GPU/DCU"
     return {"phrase": describe(request), "short": f"{request.count} x {kind}"}
 
 
-def _reported(dossier: Dossier) -> dict[str, Any]:
-    setup, run = dossier.scenario.setups[0], dossier.reported.telling
-    is_real = run is not None and run.stand_in == setup.stand_in
-    return {"hardware": _hardware(setup.hardware), "count": _count(dossier.reported)._asdict() if is_real else None}
+def _reported_values(data: ExportData) -> dict[str, Any]:
+    """Describes the setup as it was reported. Its runs on stand-in devices are not counted."""
+    setup = data.scenario.setups[0]
+    run = data.reported.representative
+    count = None
+    if run is not None and run.stand_in == setup.stand_in:
+        count = _count(data.reported)._asdict()
+    return {"hardware": _hardware_values(setup.hardware), "count": count}
 
 
-def _count(runs: Runs) -> Count:
-    return Count(len(runs.results), runs.count("reproduced"), runs.count("different"))
+def _installed_pins(setup: Setup, run: Result | None) -> list[str]:
+    """Returns the setup's pins, each at the version that the run had, if that is known."""
+    installed = {}
+    if run and run.environment:
+        installed = run.environment.packages
+    pins = []
+    for pin in dict.fromkeys(setup.pins):
+        name = pin_name(pin)
+        if name in installed:
+            pins.append(f"{name}=={installed[name]}")
+        else:
+            pins.append(pin)
+    return pins
 
 
-def _pins(dossier: Dossier, run: Result | None) -> list[str]:
-    installed = run.environment.packages if run and run.environment else {}
-    names = {pin: pin_name(pin) for pin in dossier.setup.pins}
-    return [f"{name}=={installed[name]}" if name in installed else pin for pin, name in names.items()]
-
-
-def _run(run: Result) -> dict[str, Any]:
-    return {
+def _run_values(run: Result) -> dict[str, Any]:
+    values = {
         "day": f"{run.started:%Y-%m-%d}",
-        "failure": run.failure and str(run.failure),
-        "base": run.environment and _public(run.environment.base),
-        "on_the_host": run.environment and "sha256:" not in run.environment.image,
-        "python": run.environment and run.environment.python_version,
+        "failure": str(run.failure) if run.failure else None,
+        "base": None,
+        "on_the_host": False,
+        "python": None,
         "devices": describe_devices(run.devices),
         "driver": run.driver,
-        "answers": list(_answers(run))[:_MOST_ANSWERS],
+        "answers": list(_wrong_answers(run))[:_MOST_ANSWERS],
     }
+    environment = run.environment
+    if environment:
+        values["on_the_host"] = "sha256:" not in environment.image
+        values["python"] = environment.python_version
+        # Any other origin of the base may name a private registry.
+        if "bootstrapped" in environment.base:
+            values["base"] = environment.base.partition(",")[0]
+    return values
 
 
-def _public(base: str) -> str | None:
-    """Only that a bootstrapped base stood in: any other origin may name a private registry."""
-    return base.partition(",")[0] if "bootstrapped" in base else None
-
-
-def _answers(run: Result) -> Iterator[str]:
-    """The failed requests, and the replies where they are the bug."""
-    from reprofarm.verdict.reply_checks import examine_run
-
-    for exchange in run.evidence.exchanges if run.evidence else ():
+def _wrong_answers(run: Result) -> Iterator[str]:
+    """Yields the requests that failed, and the replies where they are the bug."""
+    if not run.evidence:
+        return
+    for exchange in run.evidence.exchanges:
         if exchange.problem:
-            yield "\n".join([f"{exchange.target} {exchange.problem}", *exchange.body.split("\n")[:_MOST_BODY_LINES]])
-    if run.evidence and run.failure and run.failure.kind == "wrong-output":
-        yield from (found.failure.message for found in examine_run(run.as_run, run.evidence))
+            body_lines = exchange.body.split("\n")[:_MOST_ANSWER_LINES]
+            yield "\n".join([f"{exchange.target} {exchange.problem}", *body_lines])
+    if run.failure and run.failure.kind == "wrong-output":
+        for finding in examine_run(run.as_run, run.evidence):
+            yield finding.failure.message
 
 
-def _fix(fix: TriedFix, dossier: Dossier) -> dict[str, Any]:
-    before, after, run = _count(dossier.runs), _count(fix.runs), fix.runs.telling
-    stand_in = run.stand_in if run and dossier.runs.telling and run.stand_in != dossier.runs.telling.stand_in else None
+def _fix_values(fix: TriedFix, unchanged: SetupRuns) -> dict[str, Any]:
+    fixed_run = fix.runs.representative
+    unchanged_run = unchanged.representative
+    stand_in = None
+    if fixed_run and unchanged_run and fixed_run.stand_in != unchanged_run.stand_in:
+        stand_in = fixed_run.stand_in
     patch = without_site_prefixes(fix.change.patch or "")
+    after = _count(fix.runs)
     return {
         "name": fix.name,
         "change": describe_change(fix.change),
         "patch": patch if len(patch) <= _LONGEST_PATCH else None,
-        "outcome": _outcome(before, after),
+        "outcome": _fix_outcome(_count(unchanged), after),
         "stand_in": stand_in,
         **after._asdict(),
     }
 
 
-def _outcome(before: Count, after: Count) -> str:
-    """It holds once it stayed clean through as many sightings as `verify` asks for."""
+def _fix_outcome(before: VerdictCounts, after: VerdictCounts) -> str:
+    """Judges a fix. It holds once it stayed clean for as long as the bug would take to appear as `verify` requires."""
     if not after.runs:
         return "unrun"
-    if after.seen or after.different:
-        return "not-fixed" if after.seen else "different"
-    expected_sightings = before.seen * min(1, after.runs / max(before.runs, 1))
-    return "fixed" if round(expected_sightings, 6) >= REPRODUCTIONS_NEEDED else "unproven"
+    if after.seen:
+        return "not-fixed"
+    if after.different:
+        return "different"
+    expected_reproductions = before.seen * min(1, after.runs / max(before.runs, 1))
+    if round(expected_reproductions, 6) >= REPRODUCTIONS_NEEDED:
+        return "fixed"
+    return "unproven"
 
 
-def _bisection(found: StoredBisection, stand_in: str | None) -> dict[str, Any]:
-    older, newer = (_side(found, side) for side in found.boundary or ("", ""))
+def _bisection_values(bisection: StoredBisection, stand_in_of_runs: str | None) -> dict[str, Any]:
+    older, newer = bisection.boundary or ("", "")
     return {
-        "older": older,
-        "newer": newer,
-        "is_exact": found.verdict == "found",
-        "direction": found.direction,
-        "day": f"{found.ended:%Y-%m-%d}",
-        "stand_in": found.stand_in if found.stand_in != stand_in else None,
+        "older": _describe_point(bisection, older),
+        "newer": _describe_point(bisection, newer),
+        "is_exact": bisection.verdict == "found",
+        "direction": bisection.direction,
+        "day": f"{bisection.ended:%Y-%m-%d}",
+        "stand_in": bisection.stand_in if bisection.stand_in != stand_in_of_runs else None,
     }
 
 
-def _side(found: StoredBisection, point: str) -> str:
-    """An image goes without its registry, which may be a private one."""
-    return point.rpartition("/")[2] if found.searched in ("images", "dates") else f"{found.subject} {point}"
+def _describe_point(bisection: StoredBisection, point: str) -> str:
+    if bisection.searched in ("images", "dates"):
+        return point.rpartition("/")[2]  # an image's registry may be a private one
+    return f"{bisection.subject} {point}"
+
+
+def _request_commands(setup: Setup, run: Result | None, privacy: PrivacyFilter) -> Iterator[str]:
+    """Yields a shell command for each probe. A chat is given as the stored run sent it, with the model's name."""
+    sent = {}
+    if run and run.evidence:
+        sent = {exchange.probe: exchange.request for exchange in run.evidence.exchanges}
+    for number, probe in enumerate(setup.probes):
+        if probe.run is not None:
+            command = privacy.code(probe.run).strip()
+        else:
+            url = urljoin(setup.ready or "", probe.http or "/v1/chat/completions")
+            body = probe.json
+            if probe.chat is not None:
+                body = sent.get(number) or _chat_body(setup, probe)
+            command = _curl_command(privacy.code(url), privacy.data(body), number)
+        yield _with_repeats(command, probe)
+
+
+def _chat_body(setup: Setup, probe: Probe) -> dict[str, Any]:
+    """Returns the request of a chat probe. Without a model, vLLM, SGLang and llama.cpp use the one that they serve."""
+    body: dict[str, Any] = {}
+    if probe.model:
+        body["model"] = probe.model
+    body["messages"] = [{"role": "user", "content": probe.chat}]
+    if "max_completion_tokens" not in probe.params:
+        body["max_tokens"] = DEFAULT_MAX_TOKENS
+    if setup.reference:
+        body["temperature"] = 0
+    return body | probe.params
+
+
+def _curl_command(url: str, body: object, number: int) -> str:
+    flags = "-sS"
+    if url.startswith("https:"):
+        flags += " --insecure"  # the server made its own certificate
+    command = f"curl {flags} {shlex.quote(url)}"
+    if body is None:
+        return command
+    text = json.dumps(body, ensure_ascii=False)
+    if len(text) > _LONGEST_REQUEST_BODY:
+        return f"# The body of this request is too long to show. It is probe {number + 1} of case.json.\n# {command}"
+    return f"{command} \\\n  -H 'Content-Type: application/json' \\\n  -d {shlex.quote(text)}"
+
+
+def _with_repeats(command: str, probe: Probe) -> str:
+    """Puts a command in a loop if the probe is repeated or concurrent, since a bug may need that."""
+    times = max(probe.repeat, probe.concurrency)
+    if times == 1:
+        return command
+    function = f"send() {{\n{command}\n}}\n"
+    if probe.concurrency == 1:
+        return function + f"for i in $(seq {times}); do send; done"
+    return function + f"for i in $(seq {times}); do send & [ $((i % {probe.concurrency})) -ne 0 ] || wait; done; wait"

@@ -1,4 +1,4 @@
-"""The files of an export."""
+"""Makes the files of an export, apart from its comment."""
 
 import io
 import json
@@ -6,158 +6,259 @@ import os
 import re
 import shlex
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from reprofarm.agent import WORKDIR, isolated_interface
+from reprofarm.environment.assets.listing import parse_address
 from reprofarm.environment.patches import parse_patches
-from reprofarm.export.censor import Censor, placeholder
-from reprofarm.export.data import Dossier
-from reprofarm.export.folder import File
-from reprofarm.export.needs import assets_of, docker_flags, vendor_of
+from reprofarm.export.data import ExportData
+from reprofarm.export.recipe import requirement_files
 from reprofarm.export.rendering import render
-from reprofarm.export.requirements import requirement_files
+from reprofarm.export.tools import model_tools, network_tools, patch_tools, run_tools
 from reprofarm.files import digest
 from reprofarm.hardware.selection import describe
-from reprofarm.redaction import is_secret
+from reprofarm.output_folder import FileKind, OutputFile, ready_file
+from reprofarm.redaction import Redactor, is_secret
 from reprofarm.scenario.folder import folder_archive, folder_entries, own_entries
 from reprofarm.scenario.schema import Setup
 from reprofarm.scenario.values import apt_alternatives
+from reprofarm.vendors import Vendor, product_named, vendor_named
+from reprofarm.views.privacy import PrivacyFilter
 
-_PACKAGE, _KIT = Path(__file__).parents[1], Path(__file__).with_name("kit")
-_PATCHING = ("apply_patch", "bytecode", "hunks", "patch_targets", "records")
+_FLAGS_OF_NEEDS = {
+    "ipc-host": ("--ipc", "host"),
+    "ptrace": ("--cap-add", "SYS_PTRACE"),
+    "seccomp-unconfined": ("--security-opt", "seccomp=unconfined"),
+}
+_NOT_A_COMMENT = re.compile(r"^[^#]", re.MULTILINE)
+_SITE_PREFIX = re.compile(r"^(---|\+\+\+) \S*/((?:site|dist)-packages/)", re.MULTILINE)
 
 
-class Contents:
-    def __init__(self, dossier: Dossier, censor: Censor, left_out: list[Path]) -> None:
+class ExportContents:
+    """Makes an export's files, and keeps a note of each thing that it leaves out or changes."""
+
+    def __init__(self, data: ExportData, privacy: PrivacyFilter, left_out: list[Path]) -> None:
         """`left_out` holds the files of the scenario's folder that are the reporter's text."""
-        self._dossier, self._setup, self._censor = dossier, dossier.built, censor
+        self._data = data
+        self._setup = data.built
+        self._privacy = privacy
+        self._vendor = _vendor_of(data)
+        self._entries = [entry for entry in own_entries(data.scenario.folder) if entry not in left_out]
+        # The variables whose values are secret.
         self.withheld = [name for name, value in self._setup.env.items() if is_secret(name, value)]
         self.notes = [f"The value of {name} is left out; run.sh passes on the reader's own." for name in self.withheld]
-        self._entries = [entry for entry in own_entries(dossier.scenario.folder) if entry not in left_out]
         if left_out:
             names = ", ".join(map(str, left_out))
             self.notes.append(f"The report's text is left out ({names}); --with-report adds it.")
 
-    def files(self) -> dict[str, File]:
-        dossier, folder = self._dossier, self._dossier.scenario.folder
-        requirements = requirement_files(dossier.lock, self._setup.pins)
-        facts = self._facts(requirements)
-        return {
-            "Dockerfile": File(render("Dockerfile.j2", **facts).encode()),
-            "run.sh": File(render("run.sh.j2", **facts).encode(), "program"),
-            "case.json": File(_as_json(self._cleaned("case.json", self._case()))),
-            **{name: File(self._cleaned(name, text).encode()) for name, text in requirements.items()},
-            **dict(self._copy(folder, self._entries, "files")),
-            **dict(self._own_images()),
-            **{f"tools/{name}": File(content) for name, content in self._tools()},
-        }
+    def files(self) -> list[OutputFile]:
+        """Returns the files, and adds to `notes`."""
+        requirements = requirement_files(self._data.lock, self._setup.pins)
+        values = self._template_values(requirements)
+        files = [
+            ready_file("Dockerfile", render("Dockerfile.j2", **values).encode()),
+            ready_file("run.sh", render("run.sh.j2", **values).encode(), "program"),
+            ready_file("case.json", _as_json(self._filter_data("case.json", self._case()))),
+        ]
+        for name, text in requirements.items():
+            files.append(ready_file(name, self._filter_data(name, text).encode()))
+        files += self._copy_folder(self._data.scenario.folder, self._entries, "files")
+        files += self._own_images()
+        for name, content in self._tools().items():
+            files.append(ready_file(f"tools/{name}", content))
+        return files
 
-    def _facts(self, requirements: dict[str, str]) -> dict[str, Any]:
-        dossier, setup, root = self._dossier, self._setup, self._dossier.foundation.root
-        words = filter(None, ("repro", dossier.scenario.name, setup.name, dossier.fix))
+    def _template_values(self, requirements: dict[str, str]) -> dict[str, Any]:
+        """Returns what the templates of the Dockerfile and run.sh are filled with."""
+        setup = self._setup
+        root = self._data.base.root
         return {
             "setup": setup,
-            "tag": "-".join(re.findall("[a-z0-9]+", " ".join(words).lower()))[:100].rstrip("-"),
+            "tag": self._image_tag(),
             "reference": root.reference,
-            "equivalent": root.bootstrap and f"*/base:{digest(root.bootstrap)}",
-            "own_images": len(dossier.foundation.own),
-            "requirements": [name for name, text in requirements.items() if re.search(r"^[^#]", text, re.MULTILINE)],
+            "equivalent": f"*/base:{digest(root.bootstrap)}" if root.bootstrap else None,
+            "own_images": len(self._data.base.own),
+            "requirements": [name for name, text in requirements.items() if _NOT_A_COMMENT.search(text)],
             "apt": [apt_alternatives(need)[0] for need in setup.apt],
-            "steps": self._cleaned("Dockerfile", list(setup.build)),
+            "steps": self._filter_data("Dockerfile", list(setup.build)),
             "workdir": WORKDIR,
             "address": isolated_interface.ADDRESS,
-            "hardware": setup.hardware and describe(setup.hardware),
-            "flags": [shlex.join(flag) for flag in docker_flags(setup, vendor_of(dossier), self.withheld)],
-            "assets": assets_of(dossier),
+            "hardware": describe(setup.hardware) if setup.hardware else None,
+            "flags": [shlex.join(flag) for flag in _docker_flags(setup, self._vendor, self.withheld)],
+            "assets": assets_of(self._data),
         }
+
+    def _image_tag(self) -> str:
+        name = f"repro {self._data.scenario.name} {self._setup.name} {self._data.fix or ''}"
+        words = re.findall("[a-z0-9]+", name.lower())
+        return "-".join(words)[:100].rstrip("-")
 
     def _case(self) -> dict[str, Any]:
-        setup, vendor = self._setup, vendor_of(self._dossier)
-        case = {
-            "launch": setup.launch,
-            "env_script": vendor and vendor.env_script,
-            "env": {name: value for name, value in setup.env.items() if name not in self.withheld},
-            "env_unless_set": {name: placeholder(name, str(setup.env[name])) for name in self.withheld},
-            "timeout": setup.run_seconds,
-            **({"ready": setup.ready, "ready_timeout": setup.ready_seconds} if setup.ready else {}),
-            "probes": setup.probes,
-            "chat_defaults": setup.reference and {"temperature": 0},
-            "replies": setup.replies and setup.replies.file,
-            "failure": setup.expect.bug,
-            "success": setup.expect.healthy,
-        }
+        """Returns the content of case.json, which kit/drive.py reads. Empty values are left out."""
+        setup = self._setup
+        case: dict[str, Any] = {"launch": setup.launch}
+        if self._vendor:
+            case["env_script"] = self._vendor.env_script
+        case["env"] = {name: value for name, value in setup.env.items() if name not in self.withheld}
+        # Many programs only want their key to be set, so a placeholder will do.
+        case["env_unless_set"] = {name: Redactor().data(setup.env[name], name) for name in self.withheld}
+        case["timeout"] = setup.run_seconds
+        if setup.ready:
+            case["ready"] = setup.ready
+            case["ready_timeout"] = setup.ready_seconds
+        case["probes"] = setup.probes
+        if setup.reference:
+            case["chat_defaults"] = {"temperature": 0}
+        if setup.replies:
+            case["replies"] = setup.replies.file
+        case["failure"] = setup.expect.bug
+        case["success"] = setup.expect.healthy
         return {key: value for key, value in msgspec.to_builtins(case).items() if value}
 
-    def _cleaned(self, name: str, value: Any) -> Any:
-        cleaned = self._censor.file(name, value) if isinstance(value, bytes) else self._censor.data(value)
-        if cleaned != value if isinstance(value, bytes) else json.dumps(cleaned) != json.dumps(value):
-            self.notes.append(f"A secret or a path of this machine was taken out of {name}; see that it still works.")
-        return cleaned
+    def _filter_data(self, name: str, value: Any) -> Any:
+        """Returns JSON-like data for the file `name`, without secrets and this machine's paths."""
+        filtered = self._privacy.data(value)
+        if json.dumps(filtered) != json.dumps(value):  # as JSON, since the filter turns tuples into lists
+            self._note_change(name)
+        return filtered
 
-    def _copy(self, folder: Path, entries: list[Path], prefix: str) -> Iterator[tuple[str, File]]:
-        """As a run gets them."""
+    def _filter_file(self, name: str, content: bytes) -> bytes:
+        filtered = self._privacy.file(name, content)
+        if filtered != content:
+            self._note_change(name)
+        return filtered
+
+    def _note_change(self, name: str) -> None:
+        self.notes.append(f"A secret or a path of this machine was taken out of {name}; see that it still works.")
+
+    def _copy_folder(self, folder: Path, entries: list[Path], prefix: str) -> Iterator[OutputFile]:
+        """Yields a folder's entries under `prefix`. They pass through the same archive that a run gets."""
         with tarfile.open(fileobj=io.BytesIO(folder_archive(folder, entries, prefix))) as archive:
             for member in archive:
                 if member.isdir():
-                    yield member.name, File(b"", "folder")
+                    yield ready_file(member.name, b"", "folder")
                 elif member.issym() and _stays_inside(member, prefix):
-                    yield member.name, File(os.fsencode(member.linkname), "link")
+                    yield ready_file(member.name, os.fsencode(member.linkname), "link")
                 elif member.issym():
                     self.notes.append(f"{member.name} is left out, as it is a link that leads out of its folder.")
-                elif content := archive.extractfile(member):
-                    kind = "program" if member.mode & 0o100 else "file"
-                    yield member.name, File(self._cleaned(member.name, content.read()), kind)
+                elif stream := archive.extractfile(member):
+                    kind: FileKind = "program" if member.mode & 0o100 else "file"
+                    yield ready_file(member.name, self._filter_file(member.name, stream.read()), kind)
 
-    def _own_images(self) -> Iterator[tuple[str, File]]:
-        for number, image in enumerate(self._dossier.foundation.own, 1):
-            entries = [each for each in folder_entries(image.folder) if str(each) not in ("image.yaml", "Dockerfile")]
-            yield from self._copy(image.folder, entries, f"base-{number}")
+    def _own_images(self) -> Iterator[OutputFile]:
+        for number, image in enumerate(self._data.base.own, 1):
+            entries = [path for path in folder_entries(image.folder) if str(path) not in ("image.yaml", "Dockerfile")]
+            yield from self._copy_folder(image.folder, entries, f"base-{number}")
             name = f"base-{number}/Dockerfile"
-            yield name, File(self._cleaned(name, image.dockerfile).encode())
+            yield ready_file(name, self._filter_data(name, image.dockerfile).encode())
 
-    def _tools(self) -> Iterator[tuple[str, bytes]]:
-        yield from ((name, (_KIT / name).read_bytes()) for name in ("setup.sh", "drive.py"))
-        if self._setup.ready:
-            yield "probes.py", (_KIT / "probes.py").read_bytes()
-            yield "completion.py", (_PACKAGE / "agent/completion.py").read_bytes()
+    def _tools(self) -> dict[str, bytes]:
+        tools = run_tools()
         if self._setup.network_mode == "isolated":
-            yield "dead_end_network.py", Path(isolated_interface.__file__).read_bytes()
-        if any(asset.model for asset in assets_of(self._dossier)):
-            yield "fetch_model.py", _model_fetcher()
+            tools |= network_tools()
+        if any(asset.model for asset in assets_of(self._data)):
+            tools |= model_tools()
         if self._setup.patches:
-            yield from self._patching()
-
-    def _patching(self) -> Iterator[tuple[str, bytes]]:
-        """The code that patches for a run, so that a diff fits here exactly when it fits there."""
-        yield "patch.json", _as_json(self._cleaned("tools/patch.json", parse_patches(_diffs(self._setup))))
-        yield "patching/layer.py", (_KIT / "patch_answer.py").read_bytes()
-        for name in _PATCHING:
-            yield f"patching/{name}.py", (_PACKAGE / f"environment/scripts/{name}.py").read_bytes()
-
-
-def _model_fetcher() -> bytes:
-    """With the hub's public address, not this site's mirror."""
-    from huggingface_hub.constants import HUGGINGFACE_CO_URL_HOME
-
-    return (_KIT / "fetch_model.py").read_bytes().replace(b"@HF@", HUGGINGFACE_CO_URL_HOME.encode())
-
-
-def _diffs(setup: Setup) -> list[str]:
-    return [without_site_prefixes(patch) for patch in setup.patches]
+            diffs = parse_patches([without_site_prefixes(patch) for patch in self._setup.patches])
+            tools["patch.json"] = _as_json(self._filter_data("tools/patch.json", diffs))
+            tools |= patch_tools()
+        return tools
 
 
 def without_site_prefixes(patch: str) -> str:
-    """A diff made between two installations names the folders that they were in."""
-    return re.sub(r"(?m)^(---|\+\+\+) \S*/((?:site|dist)-packages/)", r"\1 \2", patch)
+    """Removes the folders above site-packages from a diff's paths. They name the machine that the diff was made on."""
+    return _SITE_PREFIX.sub(r"\1 \2", patch)
 
 
 def _stays_inside(link: tarfile.TarInfo, prefix: str) -> bool:
-    return os.path.normpath(PurePosixPath(link.name).parent / link.linkname).startswith(f"{prefix}/")
+    target = os.path.normpath(PurePosixPath(link.name).parent / link.linkname)
+    return target.startswith(f"{prefix}/")
 
 
 def _as_json(content: object) -> bytes:
     return (json.dumps(content, indent=2, ensure_ascii=False) + "\n").encode(errors="backslashreplace")
+
+
+class ExportedAsset(NamedTuple):
+    """A folder that the exported container mounts, and how the reader gets it."""
+
+    mount: str
+    name: str  # of its folder under ./assets
+    variable: str  # with which the reader names another folder
+    model: tuple[str, str, str] | None  # hub, repository and revision, if anyone can fetch it
+
+
+def assets_of(data: ExportData) -> list[ExportedAsset]:
+    """Returns the assets of the setup that the export builds, each with a name of its own."""
+    assets: list[ExportedAsset] = []
+    for mount, address in data.built.assets.items():
+        name = "_".join(re.findall("[a-z0-9]+", mount.lower())) or "data"
+        if any(asset.name == name for asset in assets):
+            name += f"_{len(assets) + 1}"
+        model = _public_model(address, data.revisions.get(address))
+        assets.append(ExportedAsset(mount, name, f"ASSET_{name.upper()}", model))
+    return assets
+
+
+def _public_model(address: str, locked_revision: str | None) -> tuple[str, str, str] | None:
+    if address.startswith("pool:"):
+        return None
+    model = parse_address(address)
+    default_branch = "main" if model.hub == "hf" else "master"
+    return model.hub, model.repository, locked_revision or model.revision or default_branch
+
+
+def _vendor_of(data: ExportData) -> Vendor | None:
+    """Returns the vendor that the setup names, else that of its card, its image or a stored run's devices."""
+    hardware = data.built.hardware
+    if hardware is None:
+        return None
+    if hardware.vendor:
+        return vendor_named(hardware.vendor)
+    product = product_named(hardware.model or "")
+    if product:
+        return product[0]
+    if data.base.root.vendor:
+        return vendor_named(data.base.root.vendor)
+    run = data.runs.representative
+    if run and run.devices:
+        return vendor_named(run.devices[0].vendor)
+    return vendor_named("amd")
+
+
+def _docker_flags(setup: Setup, vendor: Vendor | None, passed_variables: Sequence[str]) -> Iterator[Sequence[str]]:
+    """Yields the flags of `docker run` for a setup's devices, limits, needs and network, each with its value."""
+    if vendor:
+        yield from _device_flags(setup, vendor)
+    if setup.shm_bytes and "ipc-host" not in setup.needs:
+        yield "--shm-size", _docker_size(setup.shm_bytes)
+    if setup.memory:
+        yield "--memory", _docker_size(setup.memory), "--memory-swap", _docker_size(setup.memory)
+    for need in setup.needs:
+        yield _FLAGS_OF_NEEDS[need]
+    for name in passed_variables:
+        yield "--env", name
+    if setup.network_mode == "none":
+        yield "--network", "none", "--hostname", "repro", "--add-host", "repro:127.0.0.1"
+
+
+def _device_flags(setup: Setup, vendor: Vendor) -> Iterator[Sequence[str]]:
+    if vendor.name == "nvidia":
+        yield "--gpus", str(setup.hardware.count if setup.hardware else 1)
+        return
+    for node in ("/dev/kfd", "/dev/dri", *vendor.extra_nodes):
+        yield "--device", node
+    for folder in vendor.mounts:
+        yield "--volume", f"{folder}:{folder}:ro"
+
+
+def _docker_size(size: int) -> str:
+    """Returns a number of bytes as Docker writes it, in the largest unit that divides it."""
+    for unit, factor in (("g", 2**30), ("m", 2**20)):
+        if size % factor == 0:
+            return f"{size // factor}{unit}"
+    return str(size)

@@ -1,7 +1,7 @@
-"""What an export builds from: the base image and the exact packages."""
+"""What an export builds from: the base image, and the exact packages in files that pip reads."""
 
 import re
-from contextlib import suppress
+from collections.abc import Sequence
 from pathlib import Path
 from string import Template
 
@@ -9,103 +9,202 @@ from packaging.requirements import Requirement
 
 from reprofarm.environment.catalogue import BaseImage, find_base
 from reprofarm.environment.images.bases import NoBaseImage
-from reprofarm.environment.locks.lock import Lock, read_lock
+from reprofarm.environment.locks.lock import Lock, Locked, read_lock
 from reprofarm.environment.locks.resolver import lock_path
 from reprofarm.errors import BadInput, Blocked, FarmFault
-from reprofarm.export.history import History
-from reprofarm.runners.docker.runner import DockerRunner
+from reprofarm.runners.base import Runner
 from reprofarm.scenario.changes import apply_change
-from reprofarm.scenario.pins import pin_name
+from reprofarm.scenario.pins import is_vendor_pin, pin_name
 from reprofarm.scenario.schema import Change, Scenario, Setup
+from reprofarm.store.result import Result
 from reprofarm.studies.farm import Farm
 from reprofarm.text import read_text
 from reprofarm.value import Value
+from reprofarm.verbose import get_logger
 
-_FROM = re.compile(r"^(\s*FROM\s+(?:--\S+\s+)*)(\S+)(?:\s+AS\s+(\S+))?", re.IGNORECASE | re.MULTILINE)
+logger = get_logger(__name__)
+
+_FROM = re.compile(r"^\s*FROM\s+(?:--\S+\s+)*(?P<image>\S+)(?:\s+AS\s+(?P<stage>\S+))?", re.IGNORECASE | re.MULTILINE)
 _ARG = re.compile(r"^\s*ARG\s+(\w+)=[\"']?([^\s\"']+)", re.IGNORECASE | re.MULTILINE)
+# pip wants a hash for every line of a file or for none, so a lock may take several files.
+_HEADERS = {
+    "requirements.lock": "Exact packages, to be installed with --no-deps.",
+    "requirements-direct.lock": "Exact packages that have no hash, to be installed with --no-deps.",
+    "requirements-vendor.lock": "Vendor builds. They come from the base image or from ./wheels, never from an index.",
+    "requirements.txt": "These were never resolved, so pip chooses what they depend on.",
+}
 
 
 class OwnImage(Value, frozen=True):
-    """A folder of images/ whose Dockerfile is built on the way."""
+    """A folder of images/ whose Dockerfile the export builds before its own."""
 
     folder: Path
     dockerfile: str  # its parent is `${BASE_IMAGE}`
 
 
-class Foundation(Value, frozen=True):
+class BaseChain(Value, frozen=True):
+    """A public image, and the workspace's images that are built on it, one on another."""
+
     root: BaseImage  # the one that has a reference
     own: tuple[OwnImage, ...] = ()  # from the root up
 
 
-def foundation(image: str, images: Path, through: tuple[str, ...] = ()) -> Foundation:
-    """With public references only: the pool's own are of no use to others, and no business of theirs."""
+def find_base_chain(image: str, images: Path, children: tuple[str, ...] = ()) -> BaseChain:
+    """Follows an image's FROM lines down to a public reference. The pool's own references are private, and not used.
+
+    `children` holds the images that led to this one, so that a cycle is noticed.
+    """
     base = find_base(image, images)
     if base.reference or base.folder is None:
-        return Foundation(base)
-    if image in through:
-        raise BadInput("builds on itself; change its FROM line", file=base.folder / "Dockerfile")
-    parent, dockerfile = _with_open_parent(read_text(base.folder / "Dockerfile", 2**20, "Dockerfile"), base, images)
-    below = foundation(parent, images, (*through, image))
-    return Foundation(below.root, (*below.own, OwnImage(base.folder, dockerfile)))
+        return BaseChain(base)
+    path = base.folder / "Dockerfile"
+    if image in children:
+        raise BadInput("builds on itself", file=path, hint="change its FROM line")
+    parent, dockerfile = _with_parent_as_argument(read_text(path, 2**20, "Dockerfile"), base, images)
+    below = find_base_chain(parent, images, (*children, image))
+    return BaseChain(below.root, (*below.own, OwnImage(base.folder, dockerfile)))
 
 
-def _with_open_parent(dockerfile: str, base: BaseImage, images: Path) -> tuple[str, str]:
-    """The last image that it takes from outside, and the text with a build argument in that one's place."""
-    stages, defaults = {"scratch", *(each[3] for each in _FROM.finditer(dockerfile))}, dict(_ARG.findall(dockerfile))
-    names = {each[2]: Template(each[2]).safe_substitute(defaults) for each in _FROM.finditer(dockerfile)}
-    outside = [name for name in names.values() if name not in stages]
-    spelled = {name: find_base(name, images).reference for name in outside} | dict.fromkeys(outside[-1:], "$BASE_IMAGE")
-    if not outside or None in spelled.values():
+def _with_parent_as_argument(dockerfile: str, base: BaseImage, images: Path) -> tuple[str, str]:
+    """Returns the last outside image that a Dockerfile names, and its text with a build argument in that place."""
+    defaults = dict(_ARG.findall(dockerfile))
+    stages = {"scratch"}
+    expanded = {}
+    for line in _FROM.finditer(dockerfile):
+        stages.add(line["stage"])
+        expanded[line["image"]] = Template(line["image"]).safe_substitute(defaults)
+    outside = [name for name in expanded.values() if name not in stages]
+    references = {name: find_base(name, images).reference for name in outside}
+    if outside:
+        references[outside[-1]] = "$BASE_IMAGE"
+    if not outside or None in references.values():
         raise Blocked(f"images/{base.name} cannot be exported: it must build on exactly one other folder or image")
-    text = _FROM.sub(lambda each: each[0].replace(each[2], spelled.get(names[each[2]]) or each[2], 1), dockerfile)
-    return outside[-1], f"ARG BASE_IMAGE\n{text}"
+
+    def with_reference(line: re.Match[str]) -> str:
+        written = line["image"]
+        return line[0].replace(written, references.get(expanded[written]) or written, 1)
+
+    return outside[-1], "ARG BASE_IMAGE\n" + _FROM.sub(with_reference, dockerfile)
 
 
-def find_lock(farm: Farm, scenario: Scenario, setup: Setup, change: Change | None, history: History) -> Lock | None:
-    """None if it was never resolved and cannot be now, as for a vendor image that no engine here has."""
+def find_lock(farm: Farm, scenario: Scenario, setup: Setup, change: Change | None, run: Result | None) -> Lock | None:
+    """Returns the exact packages of a setup with a change. `run` is a stored run of it, if there is one.
+
+    Returns None if they were never resolved and cannot be resolved here, as for a vendor image that no engine has.
+    """
     changed = apply_change(setup, change) if change else setup
     if not changed.pins:
         return Lock()
-    ran = history.of(changed).telling
-    as_run = ran.environment.lock if ran and ran.environment else None
-    if change and as_run:
-        return as_run
-    return _resolved(farm, scenario, setup, change) or _written(scenario, setup, changed) or as_run
+    lock_of_run = None
+    if run and run.environment:
+        lock_of_run = run.environment.lock
+    if change and lock_of_run:
+        logger.debug("The packages are those of a stored run of the fix")
+        return lock_of_run
+    return _resolve_lock(farm, scenario, setup, change) or _saved_lock(scenario, setup, changed) or lock_of_run
 
 
-def _resolved(farm: Farm, scenario: Scenario, setup: Setup, change: Change | None) -> Lock | None:
-    image = (change and change.image) or setup.image
-    for runner in _builders(farm):
-        try:
-            if _is_at_hand(farm, runner, image):
-                builder = runner.builder
-                return builder.build(scenario, setup, change).lock if change else builder.lock(scenario, setup)
-        except (NoBaseImage, FarmFault) as problem:
-            farm.progress.note(f"The packages could not be resolved on '{runner.config.name}': {problem}")
-    return None
+def _resolve_lock(farm: Farm, scenario: Scenario, setup: Setup, change: Change | None) -> Lock | None:
+    image = setup.image
+    if change and change.image:
+        image = change.image
+    runner = _resolving_runner(farm)
+    if runner is None:
+        logger.debug("No runner has a Docker engine to resolve the packages on")
+        return None
+    try:
+        if _needs_a_vendor_image(farm, runner, image):
+            logger.debug("%s lacks the vendor's image for %s, so it resolves nothing", runner.config.name, image)
+            return None
+        logger.debug("Resolving the packages on %s", runner.config.name)
+        if change:
+            return runner.builder.build(scenario, setup, change).lock
+        return runner.builder.lock(scenario, setup)
+    except (NoBaseImage, FarmFault) as problem:
+        logger.debug("Resolving failed", exc_info=True)
+        farm.progress.note(f"The packages could not be resolved on '{runner.config.name}': {problem}")
+        return None
 
 
-def _builders(farm: Farm) -> list[DockerRunner]:
-    """The pool's builder, else this machine's engines: an export should not wait for every machine."""
-    engines = [runner for runner in farm.runners() if isinstance(runner, DockerRunner)]
-    named = [runner for runner in engines if runner.config.name == farm.pool.builder]
-    return named or [runner for runner in engines if runner.engine.is_local][:1] or engines[:1]
+def _resolving_runner(farm: Farm) -> Runner | None:
+    """Returns the pool's builder, else a runner that builds images on this machine, else any that builds images.
+
+    Only one is tried, as an export should not wait for every machine.
+    """
+    runners = [runner for runner in farm.runners() if runner.docker_engines()]
+    named = [runner for runner in runners if runner.config.name == farm.pool.builder]
+    local = [runner for runner in runners if runner.docker_engines()[0].is_local]
+    candidates = named or local or runners
+    return candidates[0] if candidates else None
 
 
-def _is_at_hand(farm: Farm, runner: DockerRunner, image: str) -> bool:
-    """A vendor's image takes tens of gigabytes, and is not pulled only to be exported."""
-    root = find_base(foundation(image, farm.workspace.images).root.name, farm.workspace.images, farm.pool.images)
-    return root.vendor is None or runner.engine.image(str(root.reference)) is not None
+def _needs_a_vendor_image(farm: Farm, runner: Runner, image: str) -> bool:
+    """Says whether the runner would have to pull a vendor's image, which is too large to pull only for an export."""
+    root_name = find_base_chain(image, farm.workspace.images).root.name
+    root = find_base(root_name, farm.workspace.images, farm.pool.images)
+    return root.vendor is not None and not runner.image_ids(str(root.reference))
 
 
-def _written(scenario: Scenario, setup: Setup, changed: Setup) -> Lock | None:
-    """The lock beside the scenario, if it meets the pins."""
+def _saved_lock(scenario: Scenario, setup: Setup, changed: Setup) -> Lock | None:
+    """Returns the lock beside the scenario, if it is for the same image and date and meets the changed pins."""
     lock = read_lock(lock_path(scenario, setup))
-    is_for_it = (changed.image, changed.as_of) == (setup.image, setup.as_of)
-    return lock if lock and is_for_it and all(_meets(lock, pin) for pin in changed.pins) else None
+    if lock is None or changed.image != setup.image or changed.as_of != setup.as_of:
+        return None
+    if not all(_meets(lock, pin) for pin in changed.pins):
+        return None
+    logger.debug("The packages are those of the scenario's lock")
+    return lock
 
 
 def _meets(lock: Lock, pin: str) -> bool:
-    with suppress(KeyError, ValueError):
+    try:
         return Requirement(pin).specifier.contains(lock.packages[pin_name(pin)].version, prereleases=True)
-    return False
+    except (KeyError, ValueError):  # the lock lacks the package, or the pin is not a requirement
+        return False
+
+
+def requirement_files(lock: Lock | None, pins: Sequence[str]) -> dict[str, str]:
+    """Returns the text of each requirements file, by its name. Without a lock they hold the pins alone."""
+    lines: dict[str, list[str]] = {}
+    if lock is None:
+        for pin in pins:
+            file = "requirements-vendor.lock" if is_vendor_pin(pin) else "requirements.txt"
+            lines.setdefault(file, []).append(pin)
+    else:
+        lines["requirements.lock"] = []
+        for name, package in lock.packages.items():
+            file, line = _requirement_line(name, package, pins)
+            lines.setdefault(file, []).append(line)
+    texts = {}
+    for file, header in _HEADERS.items():
+        if file in lines:
+            texts[file] = "\n".join([f"# {header}", *lines[file]]) + "\n"
+    return texts
+
+
+def _requirement_line(name: str, package: Locked, pins: Sequence[str]) -> tuple[str, str]:
+    """Returns the file that a locked package belongs in, and its line there."""
+    exact = f"{name}=={package.version}"
+    hashed = " \\\n    ".join([exact, *(f"--hash=sha256:{value}" for value in package.sha256)])
+    if package.origin == "pin":
+        pin = next(pin for pin in pins if pin_name(pin) == name)
+        return "requirements-direct.lock", _at_commit(pin, package)
+    if package.origin == "wheels":
+        return "requirements-vendor.lock", hashed
+    if package.origin == "image":
+        return "requirements.lock", f"# {exact} is the base image's own."
+    if package.sha256:
+        return "requirements.lock", hashed
+    return "requirements-direct.lock", exact
+
+
+def _at_commit(pin: str, package: Locked) -> str:
+    """Returns a git pin with the locked commit in place of its branch or tag. Any other pin stays as it is."""
+    if not package.commit:
+        return pin
+    without_marker = pin.partition(";")[0].strip()
+    address, hash_sign, fragment = without_marker.partition("#")
+    name_and_scheme, separator, rest = address.partition("://")
+    host, slash, path = rest.partition("/")
+    repository = path.partition("@")[0]
+    return f"{name_and_scheme}{separator}{host}{slash}{repository}@{package.commit}{hash_sign}{fragment}"

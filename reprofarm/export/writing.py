@@ -1,22 +1,27 @@
-"""From a dossier to a folder, and what the terminal says of it."""
+"""Writes an export into its folder, and says on the terminal what was written."""
 
 from pathlib import Path
 
 from reprofarm.errors import BadInput
-from reprofarm.export.censor import Censor
-from reprofarm.export.comment import comment, verdict_of
-from reprofarm.export.contents import Contents
-from reprofarm.export.data import Dossier
-from reprofarm.export.folder import File, write_folder
-from reprofarm.export.ticket import own_title, ticket_files
+from reprofarm.export.comment import render_comment
+from reprofarm.export.contents import ExportContents
+from reprofarm.export.data import ExportData
+from reprofarm.intake.writing import RECORD_NAME, REPORT_NAME, SNAPSHOT_NAME
+from reprofarm.output_folder import Manifest, ready_file, update_folder
+from reprofarm.scenario.schema import Scenario, Setup
 from reprofarm.studies.farm import Farm
+from reprofarm.text import decode, printable
 from reprofarm.value import Value
+from reprofarm.views.privacy import filter_for_export
 from reprofarm.views.terminal import field, say
 
 COMMENT_NAME = "COMMENT.md"
+_LONGEST_SCRIPT = 2**20
 
 
 class Exported(Value, frozen=True, kw_only=True):
+    """The answer of `export`."""
+
     scenario: str
     setup: str
     stand_in: str | None
@@ -30,50 +35,101 @@ class Exported(Value, frozen=True, kw_only=True):
 
 
 def check_destination(farm: Farm, out: Path) -> None:
+    """Raises BadInput if `out` is a file, or is inside a folder whose files go into runs."""
     for folder in (farm.workspace.scenarios, farm.workspace.images):
         if out.resolve().is_relative_to(folder.resolve()):
-            raise BadInput(f"--out is inside {folder}, where it would become part of a run; give another folder")
+            problem = f"--out is inside {folder}, where it would become part of a run"
+            raise BadInput(problem, hint="give another folder")
     if out.exists() and not out.is_dir():
-        raise BadInput("is a file; give a folder as --out", file=out)
+        raise BadInput("is a file", file=out, hint="give a folder as --out")
 
 
-def write_export(farm: Farm, dossier: Dossier, out: Path, language: str, *, with_report: bool = False) -> Exported:
-    censor, run = Censor(dossier.scenario, farm.workspace.root, farm.pool), dossier.runs.telling
-    contents = Contents(dossier, censor, left_out=[] if with_report else ticket_files(dossier))
-    title = dossier.scenario.title if with_report else own_title(dossier)
-    text = comment(dossier, title, language, censor, contents.withheld)
-    files = contents.files() | {COMMENT_NAME: File(text.encode())}
-    write_folder(out, files)
+def write_export(farm: Farm, data: ExportData, out: Path, language: str, *, with_report: bool = False) -> Exported:
+    """Writes the export to `out`. A bug report may be private, so its text is included only `with_report`."""
+    title: str | None = data.scenario.title
+    left_out = []
+    if not with_report:
+        left_out = _report_files(data)
+        if _has_the_reports_title(data.scenario):
+            title = None
+
+    privacy = filter_for_export(data.scenario, farm.workspace, farm.pool)
+    contents = ExportContents(data, privacy, left_out)
+    comment = render_comment(data, title, language, privacy, contents.withheld)
+    files = [*contents.files(), ready_file(COMMENT_NAME, comment.encode())]
+    try:
+        update_folder(Manifest(out), files)
+    except OSError as error:
+        raise BadInput(f"cannot be written: {error.strerror}", file=out, hint="give another --out") from error
+
+    names = sorted(file.name for file in files if file.kind != "folder")
+    notes = _notes_on_gaps(data) + contents.notes
     return Exported(
-        scenario=dossier.scenario.name,
-        setup=dossier.setup.name,
-        stand_in=run.stand_in if run else dossier.setup.stand_in,
-        fix=dossier.fix,
+        scenario=data.scenario.name,
+        setup=data.setup.name,
+        stand_in=data.stand_in,
+        fix=data.fix,
         path=out,
         comment=out / COMMENT_NAME,
-        verdict=verdict_of(dossier.runs),
-        runs=len(dossier.runs.results),
-        files=tuple(_printable(name) for name, file in sorted(files.items()) if file.kind != "folder"),
-        notes=tuple(map(_printable, (*_gaps(dossier), *contents.notes))),
+        verdict=data.runs.verdict,
+        runs=len(data.runs.results),
+        files=tuple(map(printable, names)),
+        notes=tuple(map(printable, notes)),
     )
 
 
-def _printable(text: str) -> str:
-    """A file's name need not be UTF-8."""
-    return text.encode(errors="replace").decode()
+def _notes_on_gaps(data: ExportData) -> list[str]:
+    notes = []
+    if not data.runs.results:
+        notes.append("No stored run fits the scenario as it is, and the comment says so: `repro` it first.")
+    if not data.lock:
+        notes.append("The packages are not locked, as no engine here could resolve them against the image.")
+    return notes
 
 
-def _gaps(dossier: Dossier) -> list[str]:
-    gaps = {
-        "No stored run fits the scenario as it is, and the comment says so: `repro` it first.": dossier.runs.results,
-        "The packages are not locked, as no engine here could resolve them against the image.": dossier.lock,
-    }
-    return [gap for gap, filled in gaps.items() if not filled]
+def _report_files(data: ExportData) -> list[Path]:
+    """Returns the files in which `capture` keeps the bug report, except those that the run needs."""
+    folder = data.scenario.folder
+    users = _commands_of(data.built)
+    if (folder / RECORD_NAME).exists():
+        names = [name for name in (REPORT_NAME, RECORD_NAME, SNAPSHOT_NAME) if (folder / name).exists()]
+    elif (folder / REPORT_NAME).exists():
+        # The scenario was not captured, so a file of that name may be an input of one of its scripts.
+        names = [REPORT_NAME]
+        users += _scripts_in(folder)
+    else:
+        return []
+    return [Path(name) for name in names if not any(name in text for text in users)]
+
+
+def _commands_of(setup: Setup) -> list[str]:
+    return [setup.launch, *setup.build, *(probe.run for probe in setup.probes if probe.run)]
+
+
+def _scripts_in(folder: Path) -> list[str]:
+    scripts = []
+    for path in (*folder.glob("*.py"), *folder.glob("*.sh")):
+        if path.is_file() and path.stat().st_size <= _LONGEST_SCRIPT:
+            scripts.append(decode(path.read_bytes()))
+    return scripts
+
+
+def _has_the_reports_title(scenario: Scenario) -> bool:
+    """Says whether the scenario's title is still the heading of the bug report."""
+    try:
+        report = decode((scenario.folder / REPORT_NAME).read_bytes())
+    except OSError:  # most scenarios keep no report
+        return False
+    heading = report.strip().partition("\n")[0].lstrip("#")
+    return heading.split() == scenario.title.split()
 
 
 def show_exported(exported: Exported) -> None:
-    fix = f", with the fix {exported.fix}" if exported.fix else ""
-    say(f"Exported {exported.scenario}, setup {exported.setup}{fix}, to {exported.path}")
+    """Prints where the export is, and what its sender should know."""
+    subject = f"{exported.scenario}, setup {exported.setup}"
+    if exported.fix:
+        subject += f", with the fix {exported.fix}"
+    say(f"Exported {subject}, to {exported.path}")
     field("run", exported.path / "run.sh")
     field("paste", exported.comment)
     field("stand-in", exported.stand_in)

@@ -21,7 +21,7 @@ from tests.stand_in import make_host
 from tests.temp_workspace import ROOT
 
 TOKEN = "hf_" + "A1b2C3d4" * 4
-FAILS_UNLESS_MENDED = "import os\nif not os.environ.get('MENDED'):\n    raise ValueError('no ``` kernel')"
+FAILS_UNLESS_FIXED = "import os\nif not os.environ.get('FIXED'):\n    raise ValueError('no ``` kernel')"
 
 
 @pytest.fixture
@@ -45,12 +45,12 @@ def everything_in(folder):
     )
 
 
-def test_every_shipped_setup_exports_without_an_engine_and_names_nothing_of_ours(workspace, tmp_path, no_engine):
+def test_every_shipped_setup_exports_without_an_engine_and_never_names_reprofarm(workspace, tmp_path, no_engine):
     (workspace.root / "scenarios").rmdir()
     (workspace.root / "scenarios").symlink_to(ROOT / "scenarios")
     loaded = workspace.farm().workspace
     scenarios = map(loaded.scenario, loaded.names())
-    for name, setup in [(one.name, each.name) for one in scenarios for each in one.setups]:
+    for name, setup in [(scenario.name, setup.name) for scenario in scenarios for setup in scenario.setups]:
         out = tmp_path / name / setup
         exported = export(workspace, out, name, setup=setup)
         assert exported.verdict is None
@@ -82,7 +82,7 @@ def test_device_flags_follow_the_vendor(workspace, out, no_engine, hardware, wan
     assert "--privileged" not in script
 
 
-def test_no_secret_and_no_path_of_this_machine_leaves(workspace, out, tmp_path, monkeypatch, no_engine):
+def test_no_secret_and_no_path_of_this_machine_is_exported(workspace, out, tmp_path, monkeypatch, no_engine):
     monkeypatch.setenv("PIP_INDEX_URL", "http://me:index-password@127.0.0.1:1/simple")
     workspace.pool(
         runners={"local": {"assets": {"lora": str(tmp_path / "private/lora")}}},
@@ -152,10 +152,10 @@ def test_the_task_gives_the_path_and_refuses_bad_usage(workspace, no_engine):
 @pytest.mark.docker
 def test_the_comment_says_what_the_stored_runs_say(workspace, out, tmp_path):
     workspace.pool(runners={"lab": {"stand_in_root": str(make_host(tmp_path / "host", "MI308X"))}})
-    fixes = {"mend": {"env": {"MENDED": "1"}}, "useless": {"env": {"OTHER": "1"}}, "untried": {"env": {"X": "1"}}}
+    fixes = {"repair": {"env": {"FIXED": "1"}}, "useless": {"env": {"OTHER": "1"}}, "untried": {"env": {"X": "1"}}}
     title = "<img src=x> *b* @someone"
-    workspace.scenario(FAILS_UNLESS_MENDED, title=title, hardware={"model": "MI308X"}, network="none", fixes=fixes)
-    assert [workspace.repro(fix=fix).verdict for fix in (None, "mend", "useless")] == [
+    workspace.scenario(FAILS_UNLESS_FIXED, title=title, hardware={"model": "MI308X"}, network="none", fixes=fixes)
+    assert [workspace.repro(fix=fix).verdict for fix in (None, "repair", "useless")] == [
         "reproduced",
         "clean",
         "reproduced",
@@ -170,11 +170,11 @@ def test_the_comment_says_what_the_stored_runs_say(workspace, out, tmp_path):
     assert comment.startswith("## \\<img src=x\\> \\*b\\* @\u200bsomeone\n\n**Reproduced** in 1 of 1 run,")
     assert "no GPU or DCU was used" in comment
     assert "````text\nTraceback" in comment
-    assert "(mend): worked in 1 run, but the runs so far do not prove a fix." in comment
+    assert "(repair): worked in 1 run, but the runs so far do not prove a fix." in comment
     assert "(useless): **does not fix it.**" in comment
     assert "(untried): never run." in comment
     assert "came with `tool 2`; the one before is `tool 1`" in comment
-    chinese = export(workspace, out, language="zh", fix="mend").comment.read_text()
+    chinese = export(workspace, out, language="zh", fix="repair").comment.read_text()
     assert [
         words for words in ("**已复现**", "没有使用任何 GPU", "`tool 2` 起出现", "已应用修复") if words not in chinese
     ] == []

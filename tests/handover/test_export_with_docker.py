@@ -78,7 +78,7 @@ def test_a_server_with_probes_builds_from_the_readers_index_and_shows_its_failur
     )
     output = maintainer.receive().run()
     assert output.code == 1, output.out + output.err
-    assert [each for each in ("我是一个小模型。", "it's $(text)", "division by zero") if each not in output.out] == []
+    assert [text for text in ("我是一个小模型。", "it's $(text)", "division by zero") if text not in output.out] == []
     image = f"repro-{workspace.name}-reported"
     assert PASSWORD not in f"{engine.api.history(image)}{engine.inspect(image)}{output.err}"
 
@@ -146,7 +146,7 @@ def test_a_vendor_image_that_is_not_here_with_devices_and_assets(workspace, inde
     output = maintainer.run(**env, ASSET_LORA=workspace.root / "lora")
     hub.shutdown()
     wanted = ("/dev/mkfd", "renderD128", "STAND-IN", "from the hub", "from the pool", "eth0\t00000000")
-    assert (output.code, [each for each in wanted if each not in output.out]) == (0, []), output.out + output.err
+    assert (output.code, [text for text in wanted if text not in output.out]) == (0, []), output.out + output.err
     assert engine.api.containers(all=True, filters={"name": f"repro-{workspace.name}"}) == []
 
 

@@ -28,14 +28,16 @@ def browser():
 @pytest.fixture
 def page(browser, archive):
     """Fails its test on a console error, a dialog, or a request for anything but the site's own files."""
-    context, wrongs = browser.new_context(viewport={"width": 1400, "height": 900}, offline=True), []
-    page, own = context.new_page(), (f"{archive.out.as_uri()}/", "data:")
+    context = browser.new_context(viewport={"width": 1400, "height": 900}, offline=True)
+    errors = []
+    page = context.new_page()
+    own = (f"{archive.out.as_uri()}/", "data:")
     page.set_default_timeout(120_000)
-    page.on("console", lambda message: message.type in ("error", "warning") and wrongs.append(message.text))
-    page.on("pageerror", wrongs.append)
-    page.on("dialog", lambda dialog: (wrongs.append(dialog.message), dialog.dismiss()))
-    page.on("request", lambda request: request.url.startswith(own) or wrongs.append(request.url))
-    page.on("requestfailed", lambda request: wrongs.append(f"{request.url}: {request.failure}"))
+    page.on("console", lambda message: message.type in ("error", "warning") and errors.append(message.text))
+    page.on("pageerror", errors.append)
+    page.on("dialog", lambda dialog: (errors.append(dialog.message), dialog.dismiss()))
+    page.on("request", lambda request: request.url.startswith(own) or errors.append(request.url))
+    page.on("requestfailed", lambda request: errors.append(f"{request.url}: {request.failure}"))
     yield page
     context.close()
-    assert wrongs == []
+    assert errors == []

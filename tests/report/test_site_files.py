@@ -27,28 +27,28 @@ def dead_links(archive):
 
 
 def test_an_empty_workspace_gets_an_index_that_says_what_to_do(archive):
-    output = archive.workspace.cli("report", "--out", "a/b", "--json")
-    assert (output.code, output.json["path"]) == (0, str(archive.workspace.root / "a/b")), output
-    assert "reprofarm capture" in (archive.workspace.root / "a/b/index.html").read_text()
-    name = archive.workspace.scenario()
+    output = archive.temp_workspace.cli("report", "--out", "a/b", "--json")
+    assert (output.code, output.json["path"]) == (0, str(archive.temp_workspace.root / "a/b")), output
+    assert "reprofarm capture" in (archive.temp_workspace.root / "a/b/index.html").read_text()
+    name = archive.temp_workspace.scenario()
     archive.report()
     assert "Never run" in archive.text() and f"reprofarm repro {name}" in archive.text()
 
 
 @pytest.mark.docker
 def test_a_real_run_is_shown_without_a_matrix(archive):
-    archive.workspace.scenario("print('starting')\nraise ValueError('the bug')")
-    summary = archive.workspace.repro()
+    archive.temp_workspace.scenario("print('starting')\nraise ValueError('the bug')")
+    summary = archive.temp_workspace.repro()
     archive.report()
     assert f'href="run/{summary.id}.html" data-outcome="latest"' in archive.text()
     assert 'class="at" data-centre>ValueError: the bug<' in archive.text(f"run/{summary.id}.html")
 
 
-def test_rates_count_only_like_runs_that_had_a_verdict(archive):
+def test_rates_count_only_comparable_runs_that_had_a_verdict(archive):
     fixes = {"upgrade": {"pins": ["lib==2"]}, "untried": {"env": {"A": "1"}}}
-    name = archive.workspace.scenario(launch="python earlier.py")
+    name = archive.temp_workspace.scenario(launch="python earlier.py")
     archive.run(name)
-    archive.workspace.scenario(fixes=fixes, timeout=60)
+    archive.temp_workspace.scenario(fixes=fixes, timeout=60)
     for verdict in ("reproduced", "clean", "clean", "different", "error", "blocked"):
         archive.run(name, verdict)
     archive.run(name, stand_in="Another card.")
@@ -60,11 +60,11 @@ def test_rates_count_only_like_runs_that_had_a_verdict(archive):
     assert "untried A=1 Not run" in output and "History 9 runs" in output
 
 
-def test_only_the_last_matrix_gives_news_and_deleted_fixes_leave_the_grid(archive):
-    name = archive.workspace.scenario(fixes={"old": {"env": {"A": "1"}}})
+def test_only_the_last_matrix_shows_changes_and_deleted_fixes_leave_the_grid(archive):
+    name = archive.temp_workspace.scenario(fixes={"old": {"env": {"A": "1"}}})
     changed = archive.cell(archive.run(name), "unexpected", stack="next", previous="clean")
     archive.matrix(changed, archive.cell(archive.run(name, "clean", fix="old"), fix="old"))
-    archive.workspace.scenario()
+    archive.temp_workspace.scenario()
     archive.matrix(archive.cell(archive.run(name), previous="reproduced"))
     archive.report()
     output = words(archive.text())
@@ -73,7 +73,7 @@ def test_only_the_last_matrix_gives_news_and_deleted_fixes_leave_the_grid(archiv
 
 
 def test_a_second_report_reads_and_writes_only_what_changed(archive, monkeypatch):
-    first, second = (archive.workspace.scenario(name=name) for name in ("first", "second"))
+    first, second = (archive.temp_workspace.scenario(name=name) for name in ("first", "second"))
     old, _ = archive.run(first), archive.run(second)
     archive.report()
     with monkeypatch.context() as patch:
@@ -90,7 +90,7 @@ def test_a_second_report_reads_and_writes_only_what_changed(archive, monkeypatch
 
 
 def test_evidence_always_has_a_page_and_no_link_is_dead(archive):
-    name = archive.workspace.scenario()
+    name = archive.temp_workspace.scenario()
     in_cell, _, gone = (archive.run(name) for _ in range(3))
     archive.matrix(archive.cell(in_cell), archive.cell(gone, stack="next"))
     archive.bisection(name, ("1", "2"), {"1": "clean", "2": "different"})
@@ -103,7 +103,7 @@ def test_evidence_always_has_a_page_and_no_link_is_dead(archive):
 
 
 def test_the_users_files_are_never_replaced_or_removed(archive):
-    run = archive.run(archive.workspace.scenario())
+    run = archive.run(archive.temp_workspace.scenario())
     archive.out.mkdir()
     (archive.out / "index.html").write_text("mine")
     with pytest.raises(BadInput, match=r"index\.html: was not written by `report`"):
@@ -121,15 +121,15 @@ def test_the_users_files_are_never_replaced_or_removed(archive):
 
 
 @pytest.mark.parametrize(("out", "problem"), [("file/site", "is not a folder"), ("scenarios/site", "within scenarios")])
-def test_an_unfit_folder_is_refused(archive, out, problem):
-    archive.workspace.write("file", "mine")
-    archive.out = archive.workspace.root / out
+def test_an_unsuitable_folder_is_refused(archive, out, problem):
+    archive.temp_workspace.write("file", "mine")
+    archive.out = archive.temp_workspace.root / out
     with pytest.raises(BadInput, match=problem):
         archive.report()
 
 
 def test_what_cannot_be_read_is_named_and_stops_nothing(archive):
-    workspace, name = archive.workspace, archive.workspace.scenario()
+    workspace, name = archive.temp_workspace, archive.temp_workspace.scenario()
     sound, *damaged = (archive.run(name, log=b"\xff\x00ValueError\r\n") for _ in range(5))
     archive.report()
     for run, content in zip(damaged, (b"{", b'{"format": 99}', b'{"id": "\xff"}', None), strict=True):
@@ -145,12 +145,12 @@ def test_what_cannot_be_read_is_named_and_stops_nothing(archive):
     written = archive.report()
     assert (written.runs, len(written.problems)) == (1, 8), written.problems
     named = ["pool.yaml", "20250101.json", "20250101.jsonl", "坏 的#", *(run.id for run in damaged)]
-    assert all(each in archive.text() for each in named) and f"run/{sound.id}.html" in archive.files()
+    assert all(word in archive.text() for word in named) and f"run/{sound.id}.html" in archive.files()
     assert dead_links(archive) == []
 
 
 def test_no_secret_or_host_path_is_published(archive, monkeypatch):
-    workspace, token = archive.workspace, "hf_" + "Ab1" * 11
+    workspace, token = archive.temp_workspace, "hf_" + "Ab1" * 11
     monkeypatch.setenv("SITE_API_KEY", "of-the-host")
     own = {"engine": "process", "python": "/srv/team/venv/bin/python"}
     workspace.pool(runners={"far": {"host": "ssh://lab@dcu-1", "assets": {"lora": "/srv/team/lora"}}, "here": own})
@@ -176,5 +176,5 @@ def test_no_secret_or_host_path_is_published(archive, monkeypatch):
         "/mnt/",
         "lab@",
     ]
-    assert [each for each in private if each in everything] == []
-    assert all(each in everything for each in ("/models/config.json", "/dev/kfd", "scenarios/bad/scenario.yaml"))
+    assert [word for word in private if word in everything] == []
+    assert all(word in everything for word in ("/models/config.json", "/dev/kfd", "scenarios/bad/scenario.yaml"))

@@ -28,7 +28,7 @@ def rows(page):
 
 @pytest.fixture
 def farm(archive):
-    workspace, run, cell = archive.workspace, archive.run, archive.cell
+    workspace, run, cell = archive.temp_workspace, archive.run, archive.cell
     workspace.scenario(name="alpha", title="Alpha", tags=["vllm"], fixes={"upgrade": {"pins": ["lib==2"]}})
     workspace.scenario(name="beta", title="Beta 显存不足", tags=["sglang"], reductions=REDUCTION)
     workspace.scenario(name="gamma", title="Gamma")
@@ -109,7 +109,7 @@ def test_every_page_fits_a_phone_and_follows_the_theme(page, farm):
 
 
 def test_a_run_opens_at_its_failure_with_the_loop_marked_and_the_drift(page, archive):
-    name = archive.workspace.scenario()
+    name = archive.temp_workspace.scenario()
     log = "".join("ValueError: the bug\n" if number == 3000 else f"10%\rline {number}\n" for number in range(1, 6001))
     environment = Environment("sha256:0", "debian", "python", "3.11", {"lib": "2.0"}, Lock(inputs="", basis=""))
     fields = {"evidence": answered(SOUND, SOUND + LOOP), "drift": Drift({"lib": ("1.0", "2.0")}, {"gone": "3"})}
@@ -119,15 +119,17 @@ def test_a_run_opens_at_its_failure_with_the_loop_marked_and_the_drift(page, arc
     box, line = (page.locator(selector).bounding_box() for selector in (".log", ".log .at"))
     assert box["y"] < line["y"] < box["y"] + box["height"] - line["height"]
     assert line["y"] + line["height"] < page.viewport_size["height"]
-    assert [page.text_content(each) for each in (".at", "#L2999")] == ["ValueError: the bug", "line 2999"]
+    assert [page.text_content(selector) for selector in (".at", "#L2999")] == ["ValueError: the bug", "line 2999"]
     assert page.locator(".log div").count() < 1000 and page.is_visible("#L6000")
-    assert page.locator(".said").all_text_contents() == [SOUND + LOOP, SOUND]
+    assert page.locator(".reply-text").all_text_contents() == [SOUND + LOOP, SOUND]
     assert set(page.text_content("mark")) == set("好的")
     assert page.locator("#drift tbody td").all_text_contents() == ["lib", "1.0", "2.0"]
 
 
 def test_text_that_looks_like_markup_stays_text(page, archive):
-    name = archive.workspace.scenario(title=MARKUP, source="javascript:alert(1)", assumed=[MARKUP], stand_in=MARKUP)
+    name = archive.temp_workspace.scenario(
+        title=MARKUP, source="javascript:alert(1)", assumed=[MARKUP], stand_in=MARKUP
+    )
     failure, evidence = Failure("exception", MARKUP, MARKUP, "v1:0"), answered(MARKUP + LOOP)
     run = archive.run(name, log=f"\x1b[31m{MARKUP}\x1b[0m\n", failure=failure, reason=MARKUP, evidence=evidence)
     archive.matrix(archive.cell(run, "unexpected", hardware=MARKUP, stack=MARKUP, previous="clean"))
@@ -136,8 +138,38 @@ def test_text_that_looks_like_markup_stays_text(page, archive):
     for path, selectors in {
         "index.html": ("#grid tbody th a", "#grid thead b", "#changes strong"),
         f"scenario/{name}.html": ("h1", "figcaption p", "figcaption code"),
-        f"run/{run.id}.html": ("#L1", "#cause b", ".said"),
+        f"run/{run.id}.html": ("#L1", "#cause b", ".reply-text"),
     }.items():
         visit(page, archive, path)
         assert all(page.text_content(selector).startswith(MARKUP) for selector in selectors), path
         assert page.locator("img, body script, [onerror], a[href^=javascript]").count() == 0
+
+
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_an_open_bug_does_not_look_like_a_fix_that_holds(page, workspace, archive, theme):
+    workspace.scenario(name="open", title="Open")
+    workspace.scenario(name="fixed", title="Fixed", status="fixed", fixes={"upgrade": {"pins": ["lib==2"]}})
+    archive.matrix(
+        archive.cell(archive.run("open")),
+        archive.cell(archive.run("fixed")),
+        archive.cell(archive.run("fixed", "clean", fix="upgrade"), fix="upgrade"),
+    )
+    archive.report()
+    page.emulate_media(color_scheme=theme)
+    visit(page, archive)
+    icons = page.locator(".tile i")
+    assert icons.evaluate_all("icons => icons.map(icon => icon.ariaLabel)") == [
+        "open bug",
+        "before the fix",
+        "fix holds",
+    ]
+    assert len(set(icons.all_text_contents())) == 3
+    assert len(set(page.locator(".tile").evaluate_all("tiles => tiles.map(tile => getComputedStyle(tile).color)"))) == 3
+    for place in ("h1", ".counts", ".legend", "#grid tbody th", ".tile"):
+        assert "open bug" in page.text_content(place), place
+
+    for outcome, expected in [("open-bug", ["Open"]), ("fix-holds", ["Fixed"]), ("as-expected", ["Open", "Fixed"])]:
+        page.select_option("[name=outcome]", outcome)
+        assert rows(page) == expected
+    visit(page, archive, "scenario/open.html")
+    assert "open bug" in page.text_content("#cells") and "✓" not in page.text_content("main")

@@ -8,37 +8,36 @@ import pytest
 from msgspec.structs import replace
 
 from reprofarm import BadInput, matrix, verify
-from reprofarm.dashboard.contents import read_contents
-from reprofarm.dashboard.history import series_of
-from reprofarm.dashboard.verifications import ALWAYS_READ
+from reprofarm.dashboard.contents import VERIFICATIONS_ALWAYS_READ, read_contents
+from reprofarm.dashboard.grid import series_of
 from reprofarm.store.results import MAX_COPIED_BYTES
 from reprofarm.store.verifications import StoredFix, StoredVerification, Verifications, read_verification
 
-BUG_UNLESS_MENDED = "import os\nif not os.environ.get('MENDED'): int('x')"
-FIXES = {"mend": {"env": {"MENDED": "1"}}, "useless": {"env": {"OTHER": "1"}}}
+BUG_UNLESS_FIXED = "import os\nif not os.environ.get('FIXED'): int('x')"
+FIXES = {"repair": {"env": {"FIXED": "1"}}, "useless": {"env": {"OTHER": "1"}}}
 SAMPLE = Path(__file__).parent / "samples" / "format-1-verification.json"
 
 
 def store_verdict(archive, name, verdict, ended=None, **fields):
     fix = StoredFix(**{"name": name, "change": "", "is_named": True, "verdict": verdict, "reason": ""} | fields)
     ended = ended or archive.tick()
-    stored = StoredVerification(scenario=archive.workspace.name, setup="reported", ended=ended, fixes=(fix,))
+    stored = StoredVerification(scenario=archive.temp_workspace.name, setup="reported", ended=ended, fixes=(fix,))
     return Verifications(archive.results.root).add(stored)
 
 
-def dossier_of(archive):
-    (dossier,) = read_contents(archive.workspace).dossiers
-    return dossier
+def scenario_data(archive):
+    (data,) = read_contents(archive.workspace).scenarios
+    return data
 
 
 def counted_runs(archive):
-    return len(series_of(dossier_of(archive))[0].runs)
+    return len(series_of(scenario_data(archive))[0].runs)
 
 
 @pytest.mark.docker
 @pytest.mark.slow
 def test_a_real_verification_is_shown_with_its_runs_until_an_edit_outdates_it(workspace, archive, page):
-    workspace.scenario(BUG_UNLESS_MENDED, fixes=FIXES)
+    workspace.scenario(BUG_UNLESS_FIXED, fixes=FIXES)
     answer = verify(workspace.farm(), workspace.name)
     archive.report()
     for path in ("index.html", f"scenario/{workspace.name}.html"):
@@ -51,9 +50,9 @@ def test_a_real_verification_is_shown_with_its_runs_until_an_edit_outdates_it(wo
     page.locator("#verified [data-verdict=fixed] dd a").last.click()
     assert page.url.endswith(f"{answer.fixes[0].after.results[-1]}.html")
 
-    workspace.scenario(BUG_UNLESS_MENDED, title="Another title", fixes=FIXES | {"useless": {"env": {"OTHER": "2"}}})
-    assert {each.fix.name: each.changes for each in dossier_of(archive).verified} == {
-        "mend": [],
+    workspace.scenario(BUG_UNLESS_FIXED, title="Another title", fixes=FIXES | {"useless": {"env": {"OTHER": "2"}}})
+    assert {verified.fix.name: verified.changes for verified in scenario_data(archive).verified} == {
+        "repair": [],
         "useless": ["the fix"],
     }
     workspace.scenario("print('healthy')", fixes=FIXES)
@@ -69,10 +68,10 @@ def test_a_cell_says_which_of_its_inputs_has_changed(workspace, archive):
     workspace.pool(runners={"local": {"assets": {"model": str(weights)}}})
     workspace.scenario("int('x')", assets={"/weights": "pool:model"})
     (cell,) = matrix(workspace.farm()).cells
-    assert (dossier_of(archive).outdated_cells, counted_runs(archive)) == ({}, 1)
+    assert (scenario_data(archive).outdated_cells, counted_runs(archive)) == ({}, 1)
 
     weights.write_text("22")
-    assert (dossier_of(archive).outdated_cells, counted_runs(archive)) == ({cell.key: ["the asset model"]}, 0)
+    assert (scenario_data(archive).outdated_cells, counted_runs(archive)) == ({cell.key: ["the asset model"]}, 0)
     archive.report()
     assert "<title>1 cell is outdated" in archive.text()
     assert "Changed since this run: the asset model." in archive.text(f"run/{cell.summary.id}.html")
@@ -82,22 +81,22 @@ def test_a_cell_says_which_of_its_inputs_has_changed(workspace, archive):
     with (workspace.folder / "reported.lock").open("a") as lock:
         lock.write("moved_as_of: later\n")
     changes = ["the setup", "the scenario's files", "the lock", "the image python-3.11", "the asset model"]
-    assert dossier_of(archive).outdated_cells == {cell.key: changes}
+    assert scenario_data(archive).outdated_cells == {cell.key: changes}
 
 
 def test_the_latest_verdict_of_each_fix_that_is_still_named_is_shown_whole(workspace, archive):
     workspace.scenario(fixes=FIXES)
     store_verdict(archive, "useless", "not-fixed")
     store_verdict(archive, "deleted", "fixed")
-    for _ in range(ALWAYS_READ):
-        store_verdict(archive, "mend", "fixed", datetime.now(UTC) + timedelta(hours=8))
+    for _ in range(VERIFICATIONS_ALWAYS_READ):
+        store_verdict(archive, "repair", "fixed", datetime.now(UTC) + timedelta(hours=8))
     reason, note = "A long reason. " * 100 + "Its end.", "<b>A note</b>"
-    store_verdict(archive, "mend", "unproven", reason=reason, notes=(note,))
-    damaged = store_verdict(archive, "mend", "fixed")
+    store_verdict(archive, "repair", "unproven", reason=reason, notes=(note,))
+    damaged = store_verdict(archive, "repair", "fixed")
     damaged.write_text("{")
 
-    shown = [(each.fix.name, each.fix.verdict) for each in dossier_of(archive).verified]
-    assert shown == [("mend", "unproven"), ("useless", "not-fixed")]
+    shown = [(verified.fix.name, verified.fix.verdict) for verified in scenario_data(archive).verified]
+    assert shown == [("repair", "unproven"), ("useless", "not-fixed")]
     assert [damaged.name in problem for problem in archive.report().problems] == [True]
     assert reason in archive.text() and "&lt;b&gt;A note" in archive.text()
 

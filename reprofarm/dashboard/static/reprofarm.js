@@ -7,7 +7,7 @@ const RELOAD_MILLISECONDS = 5 * 60 * 1000;
 const root = document.documentElement;
 
 // A browser may deny storage to a page on disk. The choice then lasts for this page.
-function stored(use) {
+function withStorage(use) {
   try {
     return use(localStorage);
   } catch {
@@ -15,16 +15,16 @@ function stored(use) {
   }
 }
 
-function offerThemes(button) {
+function setUpThemeButton(button) {
   button.textContent = `Theme: ${root.dataset.theme}`;
   button.addEventListener("click", () => {
     root.dataset.theme = THEMES[(THEMES.indexOf(root.dataset.theme) + 1) % THEMES.length];
     button.textContent = `Theme: ${root.dataset.theme}`;
-    stored((storage) => storage.setItem("reprofarm-theme", root.dataset.theme));
+    withStorage((storage) => storage.setItem("reprofarm-theme", root.dataset.theme));
   });
 }
 
-function openAtWhatMatters() {
+function scrollToFailureOrBoundary() {
   for (const log of document.querySelectorAll(".log")) {
     const room = innerHeight - log.getBoundingClientRect().top - 16;
     if (room > SHORTEST_LOG) log.style.maxHeight = `${room}px`; // so that the failure is on the first screen
@@ -32,7 +32,8 @@ function openAtWhatMatters() {
   }
   for (const target of document.querySelectorAll("[data-centre]")) {
     const box = target.closest(".scroll");
-    const [inner, outer] = [target.getBoundingClientRect(), box.getBoundingClientRect()];
+    const inner = target.getBoundingClientRect();
+    const outer = box.getBoundingClientRect();
     // A traceback leads up to its error, so more is shown above it than below.
     box.scrollTop += inner.top - outer.top - Math.max(0, outer.height - inner.height) * 0.7;
     box.scrollLeft += inner.left - outer.left - (outer.width - inner.width) / 2;
@@ -46,14 +47,18 @@ function readRow(element) {
   return { element, text: heading.textContent.toLowerCase(), tags, cells: hasTiles ? cells : [] };
 }
 
-// A choice's value starts with "=", which tells the stack with no name from no choice.
+// A choice's value starts with "=", so that the stack with an empty name differs from no choice.
 const fits = (choice, value) => !choice || choice === `=${value}`;
 
 function tileFits(tile, { outcome, real }) {
-  const kinds = [tile.dataset.outcome, tile.querySelector("b").textContent, "changed" in tile.dataset && "changed"];
-  return (!outcome || kinds.includes(outcome)) && !(real && tile.classList.contains("hatched"));
+  if (real && tile.classList.contains("hatched")) return false;
+  const verdict = tile.querySelector("b").textContent;
+  const kinds = [tile.dataset.outcome, tile.dataset.mark, verdict];
+  if ("changed" in tile.dataset) kinds.push("changed");
+  return !outcome || kinds.includes(outcome);
 }
 
+// Shows or hides an element, and returns `isShown`.
 function show(element, isShown) {
   if (element.hidden === isShown) element.hidden = !isShown;
   return isShown;
@@ -83,15 +88,15 @@ function filterGrid(grid, rows, wanted) {
 }
 
 // The filters live in the address, so a view can be bookmarked, and survives a reload.
-function offerFilters(form, grid) {
+function setUpFilters(form, grid) {
   const rows = [...grid.tBodies[0].rows].map(readRow);
   const chosen = () => [...new FormData(form)].filter(([, value]) => value);
   const apply = () => filterGrid(grid, rows, Object.fromEntries(chosen()));
-  const remember = () => {
+  const saveToAddress = () => {
     apply();
     history.replaceState(null, "", `#${new URLSearchParams(chosen())}`);
   };
-  const recall = () => {
+  const loadFromAddress = () => {
     if (!location.hash.includes("=") && location.hash) return;
     const wanted = new URLSearchParams(location.hash.slice(1));
     for (const field of form.querySelectorAll("[name]")) {
@@ -100,24 +105,24 @@ function offerFilters(form, grid) {
     }
     apply();
   };
-  form.addEventListener("input", remember);
-  form.addEventListener("reset", () => setTimeout(remember));
+  form.addEventListener("input", saveToAddress);
+  form.addEventListener("reset", () => setTimeout(saveToAddress));
   form.addEventListener("submit", (event) => event.preventDefault());
-  addEventListener("hashchange", recall);
+  addEventListener("hashchange", loadFromAddress);
   addEventListener("keydown", (event) => {
     if (event.key !== "/" || event.target.matches("input, select") || event.ctrlKey || event.metaKey) return;
     event.preventDefault();
     form.elements.text.focus();
   });
   setInterval(() => form.elements.wall.checked && location.reload(), RELOAD_MILLISECONDS);
-  if (location.hash) recall();
+  if (location.hash) loadFromAddress();
 }
 
 root.classList.add("js");
-root.dataset.theme = stored((storage) => storage.getItem("reprofarm-theme")) || "auto";
+root.dataset.theme = withStorage((storage) => storage.getItem("reprofarm-theme")) || "auto";
 addEventListener("DOMContentLoaded", () => {
-  offerThemes(document.getElementById("theme"));
+  setUpThemeButton(document.getElementById("theme"));
   const grid = document.getElementById("grid");
-  if (grid) offerFilters(document.getElementById("filters"), grid);
-  else if (!location.hash) openAtWhatMatters();
+  if (grid) setUpFilters(document.getElementById("filters"), grid);
+  else if (!location.hash) scrollToFailureOrBoundary();
 });

@@ -1,182 +1,406 @@
-"""Runs the case that the named file describes, shows its output, and says whether the expected failure appeared."""
+"""Runs the case that the named file describes, shows its output, and says whether the expected failure appeared.
+
+The exit codes are listed at the top of run.sh. Logs and answers are read by the package beside this file.
+"""
 
 from __future__ import annotations
 
+import codecs
 import glob
 import json
+import math
 import os
 import re
+import select
 import signal
+import socket
 import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from importlib import import_module
 from typing import Any, Callable
+from urllib.parse import urljoin
 
-WORKED, FAILED_AS_EXPECTED, FAILED_OTHERWISE, FOR_THE_READER = range(4)
+from reprofarm.agent.completion import NoReply, broken_tool_call, check_answer, has_nan, replies_in
+from reprofarm.agent.web import TROUBLES, answers, request
+from reprofarm.logs.failures import Failure, Scan, root_cause, scan
+from reprofarm.logs.matching import LogMatch, error_key, match_scan, matching_errors
+from reprofarm.logs.patterns import SearchFailed
+from reprofarm.logs.watch import BugWatcher
+
+WORKED = 0
+FAILED_AS_EXPECTED = 1
+FAILED_OTHERWISE = 2
+READER_MUST_JUDGE = 3
+
 SHELL = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
-KEPT_BYTES = 16 * 2**20
-COLOUR = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
-GPU_FAULT = re.compile(r"Memory access fault by GPU|HSA_STATUS_ERROR|HW Exception by GPU|VMFault")
-# A pipe, a later command or a thread hides the exit code of a crash, but not what it printed.
-CRASH = re.compile(
-    r"Traceback \(most recent call last\)|^\s*(?:SyntaxError|IndentationError): |Fatal Python error|terminate called"
-    r"|Segmentation fault|\(core dumped\)|: command not found|can't open file|: No module named ",
-    re.MULTILINE,
-)
+KEPT_BYTES = 16 * 2**20  # of the log: half from its start, and half from its end
+READY_SECONDS = 30  # a busy server may be slow to answer even its health check
+DEFAULT_MAX_TOKENS = 512  # without a limit, a model that loops would look like a hang
 SHOW_PIPE_CODES = """trap 'echo "[repro] exit codes of the last pipe: ${PIPESTATUS[*]}"' EXIT; """
 # 141 is SIGPIPE, which `| head` gives a healthy program.
 FAILED_IN_A_PIPE = re.compile(r"exit codes of the last pipe:(?: \d+)*? (?!0 |141 )(\d+) ")
-SETTLED_AT_THE_END = {"exit", "signal", "hang", "metric", "status", "reply"}
+ROUTINE_LINE = re.compile(r"\b(?:DEBUG|INFO|WARN|WARNING)\b")
+DECIDED_AT_THE_END = {"exit", "signal", "hang", "metric", "status", "reply"}
 
 
-class Run:
-    def __init__(self, case: dict[str, Any]) -> None:
-        self.case, self.failure = case, case["failure"]
-        self.problems: list[str] = []
-        self.statuses: list[int] = []
+def say(text: str) -> None:
+    """Prints a line of this script's own, marked so that it stands out from the case's output."""
+    print(f"[repro] {text}")
+
+
+class Ending:
+    """How a run ended, apart from what it logged."""
+
+    def __init__(self, exit_code: int | None = None) -> None:
+        self.exit_code = exit_code  # as a shell gives it; None if the launch was still running
         self.hung = False
-        self._output, self._searched = bytearray(), (0.0, 0)
-        reader, self.writer = os.pipe()
+        self.statuses: list[int] = []  # of the HTTP answers
+        self.problems: list[str] = []  # signs that the run was not healthy
+
+
+class Launch:
+    """Runs the case's launch command, and shows, keeps and watches its output."""
+
+    def __init__(self, case: dict[str, Any]) -> None:
+        self.case = case
+        self.ending = Ending()
+        self.failure_seen = threading.Event()  # a program may log the failure and then never end
+        self._watcher = None
+        if not DECIDED_AT_THE_END & case["failure"].keys():
+            self._watcher = BugWatcher(case["failure"], ignores_warnings="success" in case)
+        self._output = bytearray()
         self._env = environment(case)
-        threading.Thread(target=self._copy, args=(reader,), daemon=True).start()
-        say(f"$ {case['launch']}")
-        has_pipe = "|" in case["launch"] and SHELL == "/bin/bash"
-        self.launch = self.start((SHOW_PIPE_CODES if has_pipe else "") + case["launch"], self.writer)
+        reader, self.log_writer = os.pipe()
+        threading.Thread(target=self._copy_output, args=(reader,), daemon=True).start()
+
+        command = case["launch"]
+        say(f"$ {command}")
+        if "|" in command and SHELL == "/bin/bash":
+            command = SHOW_PIPE_CODES + command
+        self._process = self.start(command, self.log_writer)
 
     def start(self, command: str, output: int) -> subprocess.Popen[bytes]:
+        """Starts a shell command in the case's environment."""
         return subprocess.Popen(
             [SHELL, "-c", command], env=self._env, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.STDOUT
         )
 
-    def _copy(self, reader: int) -> None:
-        while data := os.read(reader, 65536):
-            sys.stdout.buffer.write(data)
-            self._output += data
-            del self._output[KEPT_BYTES // 2 : -KEPT_BYTES // 2]
+    def _copy_output(self, reader: int) -> None:
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        while True:
+            data = b""
+            if select.select([reader], [], [], 0.5)[0]:
+                data = os.read(reader, 65536)
+                sys.stdout.buffer.write(data)
+                self._output += data
+                del self._output[KEPT_BYTES // 2 : -KEPT_BYTES // 2]
+            self._watch(decoder.decode(data))
+
+    def _watch(self, text: str) -> None:
+        """Looks for the failure in new output. Empty text looks at a last line that has no newline yet."""
+        try:
+            if self._watcher and self._watcher.feed(text):
+                self.failure_seen.set()
+                self._watcher = None
+        except SearchFailed:
+            self._watcher = None  # the verdict searches again, and reports it
 
     @property
     def log(self) -> str:
-        return COLOUR.sub("", bytes(self._output).decode(errors="replace"))
+        """The output so far."""
+        return bytes(self._output).decode(errors="replace")
+
+    @property
+    def exit_code(self) -> int | None:
+        """The exit code as a shell gives it, which is 128+N for signal N. None while the launch runs."""
+        code = self._process.poll()
+        if code is not None and code < 0:
+            return 128 - code
+        return code
 
     def wait(self, seconds: float, done: Callable[[], bool] = lambda: False) -> bool:
-        """False if the time ran out. A server's launch may put it in the background, and exit 0."""
+        """Waits until the launch ends, the failure appears or `done` is true. Returns False if the time ran out."""
         deadline = time.monotonic() + seconds
-        while self.launch.poll() in ((None, 0) if "ready" in self.case else (None,)):
-            if done() or self.is_decided():
-                return True
+        while not (self._has_ended() or done() or self.failure_seen.is_set()):
             if time.monotonic() > deadline:
                 return False
             time.sleep(0.05)
         return True
 
-    def is_decided(self) -> bool:
-        """A program may log the failure and then never end. The log is searched once a second, if it has grown."""
-        when, size = self._searched
-        if SETTLED_AT_THE_END & self.failure.keys() or time.monotonic() < when + 1 or size == len(self._output):
-            return False
-        size = len(self._output)
-        if all(self.conditions()):
-            return True
-        self._searched = (time.monotonic(), size)
-        return False
-
-    def conditions(self) -> list[bool]:
-        failure, log, code = self.failure, self.log, self.exit_code
-        checks: dict[str, Callable[[Any], bool]] = {
-            "exception": lambda _: has_error(log, failure),
-            "message": lambda _: has_error(log, failure),
-            "exit": lambda wanted: code == wanted,
-            "signal": lambda name: has_signal(log, code, signal.Signals[name]),
-            "status": lambda wanted: wanted in self.statuses,
-            "metric": lambda metric: is_out_of_bounds(log, metric),
-            "hang": lambda _: self.hung,
-        }
-        return [*has_texts(log, failure), *(checks[key](failure[key]) for key in checks if key in failure)]
-
-    @property
-    def exit_code(self) -> int | None:
-        code = self.launch.poll()
-        return 128 - code if code and code < 0 else code
-
-
-def say(text: str) -> None:
-    print(f"[repro] {text}")
+    def _has_ended(self) -> bool:
+        if "ready" in self.case:
+            return self.exit_code not in (None, 0)  # it may put its server in the background, and exit 0
+        return self.exit_code is not None
 
 
 def environment(case: dict[str, Any]) -> dict[str, str]:
+    """Returns the container's variables, changed by the vendor's script and then by the case."""
     env = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1", **case.get("env_unless_set", {}), **os.environ}
     if os.path.exists(case.get("env_script", "")):
         command = [SHELL, "-c", 'file=$1; shift; . "$file" >&2; env -0', "sh", case["env_script"]]
         entries = os.fsdecode(subprocess.check_output(command, env=env)).split("\0")
-        env = {name: value for name, _, value in (entry.partition("=") for entry in entries if entry)}
-    return {name: value for name, value in {**env, **case.get("env", {})}.items() if value is not None}
+        env = {}
+        for entry in filter(None, entries):
+            name, _, value = entry.partition("=")
+            env[name] = value
+    env.update(case.get("env", {}))
+    return {name: value for name, value in env.items() if value is not None}
 
 
-def has_texts(log: str, wanted: dict[str, Any]) -> list[bool]:
-    return [wanted.get("log", "") in log, bool(re.search(wanted.get("regex", ""), log, re.MULTILINE))]
+class ProbeFailed(Exception):
+    """A probe got a wrong answer. The text completes "the probe ..."."""
 
 
-def has_error(log: str, failure: dict[str, Any]) -> bool:
-    """`Name: message`, which a line of source that a traceback quotes is not."""
-    name = re.escape(failure.get("exception", "").rpartition(".")[2])
-    head = rf"(?<!except )(?<!raise )(?<!import )\b{name}(?:: |\r?$)|instance of '[\w:]*\b{name}'"
-    words = r"\s*".join(map(re.escape, failure.get("message", "").split()))
-    message = re.compile(words)
-    if not name:
-        return bool(message.search(log))
-    return any(message.search(log, found.end(), found.end() + 10_000) for found in re.finditer(head, log, re.MULTILINE))
+class ServerProbes:
+    """Waits until the case's server is ready, and sends it the case's probes."""
+
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self._case = launch.case
+        self._ending = launch.ending
+        self._ready = threading.Event()
+
+    def run(self) -> None:
+        """Sends every probe, unless the launch ends first. What goes wrong is added to the launch's `ending`."""
+        threading.Thread(target=self._await_ready, daemon=True).start()
+        self._launch.wait(self._case["ready_timeout"], self._ready.is_set)
+        if not self._ready.is_set():
+            self._ending.problems.append("the server did not get ready")
+            return
+        say("The server is ready.")
+        probing = threading.Thread(target=self._send_all, daemon=True)
+        probing.start()
+        self._launch.wait(math.inf, lambda: self._ending.hung or not probing.is_alive())
+        if not (self._ending.hung or answers(self._case["ready"], READY_SECONDS)):
+            self._ending.problems.append("the server was no longer ready after the requests")
+
+    def _await_ready(self) -> None:
+        while not answers(self._case["ready"], READY_SECONDS):
+            time.sleep(0.1)
+        self._ready.set()
+
+    def _send_all(self) -> None:
+        for probe in self._case.get("probes", ()):
+            at_once = probe.get("concurrency", 1)
+            times = max(probe.get("repeat", 1), at_once)
+            with ThreadPoolExecutor(at_once) as pool:
+                self._ending.problems += filter(None, pool.map(self._send, [probe] * times))
+
+    def _send(self, probe: dict[str, Any]) -> str | None:
+        """Sends one probe. Returns what was wrong, or None."""
+        seconds = probe.get("timeout") or self._case["timeout"]
+        title = probe.get("run") or probe.get("http") or "a chat"
+        try:
+            if "run" in probe:
+                texts = [self._run_command(probe["run"], seconds)]
+            elif "chat" in probe:
+                texts = self._chat(probe, seconds)
+            else:
+                texts = [self._http(probe, seconds)]
+        except (socket.timeout, subprocess.TimeoutExpired):
+            self._ending.hung = True
+            return f"{title} had no full answer after {seconds:g} s"
+        except (ProbeFailed, NoReply) as problem:
+            return f"{title} {problem}"
+        except (*TROUBLES, ValueError, LookupError, TypeError) as error:
+            return f"{title} got no proper answer ({error!r})"
+        if not all(probe.get("contains", "") in text for text in texts):
+            return f"{title} answered without {probe['contains']!r}"
+        return None
+
+    def _run_command(self, command: str, seconds: float) -> str:
+        process = self._launch.start(command, subprocess.PIPE)
+        output = process.communicate(timeout=seconds)[0]
+        os.write(self._launch.log_writer, output)
+        if process.returncode:
+            raise ProbeFailed(f"exited with code {process.returncode}")
+        return output.decode(errors="replace")
+
+    def _http(self, probe: dict[str, Any], seconds: float) -> str:
+        text, is_stream = self._ask(probe["http"], probe.get("json"), seconds)
+        print(text[:4000])
+        if has_nan(check_answer(text, is_stream)):
+            raise ProbeFailed("answered with NaN among its numbers")
+        return text
+
+    def _chat(self, probe: dict[str, Any], seconds: float) -> list[str]:
+        """Returns what each choice answered, with its tool arguments."""
+        params = {**self._case.get("chat_defaults", {}), **probe.get("params", {})}
+        if "max_completion_tokens" not in params:
+            params.setdefault("max_tokens", DEFAULT_MAX_TOKENS)
+        model = probe.get("model") or self._first_model()
+        body = {"model": model, "messages": [{"role": "user", "content": probe["chat"]}], **params}
+        text, is_stream = self._ask("/v1/chat/completions", body, seconds)
+        try:
+            replies = replies_in(check_answer(text, is_stream))
+        except NoReply:
+            print(text[:4000])
+            raise
+        texts = []
+        for reply in replies:
+            print(reply["text"][:4000])
+            problem = broken_tool_call(reply)
+            if problem:
+                raise ProbeFailed(problem)
+            texts.append("\n".join([reply["text"], *reply["tool_arguments"]]))
+        return texts
+
+    def _first_model(self) -> str:
+        url = urljoin(self._case["ready"], "/v1/models")
+        # A server that lists no model usually takes any name.
+        with suppress(*TROUBLES, ValueError, LookupError, TypeError), request(url, None, 5) as answer:
+            return str(json.loads(b"".join(answer.chunks))["data"][0]["id"])
+        return "default"
+
+    def _ask(self, path: str, body: Any, seconds: float) -> tuple[str, bool]:
+        """Returns the text of a 2xx answer, and whether it is a stream."""
+        with request(urljoin(self._case["ready"], path), body, seconds) as answer:
+            self._ending.statuses.append(answer.status)
+            text = b"".join(answer.chunks).decode(errors="replace")
+        method = "GET" if body is None else "POST"
+        say(f"{method} {path} -> {answer.status}")
+        if not 200 <= answer.status < 300:
+            print(text[:4000])
+            raise ProbeFailed(f"got HTTP {answer.status}")
+        return text, answer.is_stream or text.startswith(("data:", "event:"))
 
 
-def has_signal(log: str, code: int | None, number: signal.Signals) -> bool:
-    logged = rf"\b{number.name}\b|{re.escape(signal.strsignal(number) or number.name)}|exit ?code:? -{number.value}\b"
-    return code == 128 + number.value or bool(re.search(logged, log))
+class CaseJudge:
+    """Compares a finished run with the failure that the case expects."""
+
+    def __init__(self, case: dict[str, Any], log: str, ending: Ending) -> None:
+        self._case = case
+        self._expected = case["failure"]
+        self._ending = ending
+        pipe_failure = FAILED_IN_A_PIPE.search(log)
+        self._pipe_exit_code = int(pipe_failure[1]) if pipe_failure else None
+        self._exit_code = ending.exit_code
+        if ending.exit_code == 0 and self._pipe_exit_code:
+            self._exit_code = self._pipe_exit_code
+        self._scan = scan(log)
+        self._match: LogMatch = match_scan(self._expected, self._with_exit_message())
+        self._lacks_success = not all(match_scan(case.get("success", {}), self._scan).held.values())
+
+    def verdict(self) -> tuple[int, str]:
+        """Returns the exit code, and a sentence that explains it."""
+        conditions_hold = all(self._conditions().values())
+        if conditions_hold and "reply" not in self._expected:
+            return FAILED_AS_EXPECTED, "REPRODUCED: the expected failure appeared."
+        problems = self._problems()
+        if problems:
+            return FAILED_OTHERWISE, f"DIFFERENT: not the expected failure, but {problems[0]}."
+        if conditions_hold:
+            reply = self._expected["reply"]
+            return READER_MUST_JUDGE, f"READ THE REPLIES above: the expected failure is a {reply} reply."
+        if self._printed_a_crash():
+            reason = "the expected failure did not appear, but an error was printed"
+            return READER_MUST_JUDGE, f"READ THE LOG above: {reason}."
+        return WORKED, "NOT REPRODUCED: it worked."
+
+    def _with_exit_message(self) -> Scan:
+        """Returns the log's failures, with the message of a `sys.exit("why")`, which has no class before it."""
+        has_cause = any(failure.role == "cause" for failure in self._scan.failures)
+        if has_cause or not self._exit_code or "message" not in self._expected:
+            return self._scan
+        last_lines = self._scan.output.rstrip().split("\n")[-5:]
+        messages = [Failure("other", "SystemExit", line, "") for line in last_lines if not ROUTINE_LINE.search(line)]
+        return Scan(self._scan.failures + messages, self._scan.output)
+
+    def _conditions(self) -> dict[str, bool]:
+        """Returns whether each condition of the expected failure holds. Only a reader can judge `reply`."""
+        expected = self._expected
+        held = dict(self._match.held)
+        if "exit" in expected:
+            held["exit"] = self._exit_code == expected["exit"]
+        if "signal" in expected:
+            held["signal"] |= self._exit_code == 128 + signal.Signals[expected["signal"]]
+        if "hang" in expected:
+            held["hang"] = self._ending.hung
+        if "status" in expected:
+            held["status"] = expected["status"] in self._ending.statuses
+        key = error_key(expected)
+        if key and self._survived_the_error():
+            held[key] = False
+        return held
+
+    def _survived_the_error(self) -> bool:
+        """Says whether the expected error was only a warning, in a run that went on to log its success."""
+        if "success" not in self._case or self._lacks_success:
+            return False
+        errors = matching_errors(self._expected, self._match.failures)
+        if not errors or not all(error.is_warning for error in errors):
+            return False
+        # A warning just before a run's last and fatal error was about something else.
+        return self._match.failures[-1] not in errors or not self._problems()
+
+    def _problems(self) -> list[str]:
+        """Returns the signs that the run was not healthy, each as a clause."""
+        problems = list(self._ending.problems)
+        if self._ending.exit_code:
+            problems.append(f"it exited with code {self._ending.exit_code}")
+        if self._pipe_exit_code:
+            problems.append(f"a command in its pipe exited with code {self._pipe_exit_code}")
+        if self._logged("gpu-fault"):
+            problems.append("a GPU fault was logged")
+        if "metric" in self._expected:
+            if self._match.metric is None:
+                problems.append("it never logged the metric")
+            elif not math.isfinite(self._match.metric):
+                problems.append(f"it measured {self._match.metric}")
+        if self._lacks_success:
+            problems.append("it did not log its success")
+        return problems
+
+    def _printed_a_crash(self) -> bool:
+        """Says whether the log shows a crash whose exit code a later command or a thread may have hidden."""
+        if self._logged("signal"):
+            return True
+        if self._case.get("probes"):  # probes that passed have shown that the work was done
+            return False
+        errors = [failure for failure in self._scan.failures if failure.role not in ("harmless", "clue")]
+        if "success" in self._case:  # it logged its success, so it survived what it only warned of
+            errors = [error for error in errors if not error.is_warning]
+        return bool(errors)
+
+    def _logged(self, kind: str) -> bool:
+        return root_cause([failure for failure in self._scan.failures if failure.kind == kind]) is not None
 
 
-def is_out_of_bounds(log: str, metric: dict[str, Any]) -> bool:
-    for found in reversed(list(re.finditer(metric["regex"], log, re.MULTILINE))):
-        with suppress(ValueError):
-            value = float((found.group(1) or "").replace(",", "").rstrip("."))
-            return bool(value < metric["below"] if metric.get("below") is not None else value > metric["above"])
-    return False
-
-
-def verdict(run: Run) -> tuple[int, str]:
-    shown = all(run.conditions())
-    if shown and "reply" not in run.failure:
-        return FAILED_AS_EXPECTED, "REPRODUCED: the expected failure appeared."
-    problems = run.problems + ([f"it exited with code {run.exit_code}"] if run.exit_code else [])
-    if hidden := FAILED_IN_A_PIPE.search(run.log):
-        problems.append(f"a command in its pipe exited with code {hidden[1]}")
-    problems += ["a GPU fault was logged"] if GPU_FAULT.search(run.log) else []
-    problems += [] if all(has_texts(run.log, run.case.get("success", {}))) else ["it did not log its success"]
-    if problems:
-        return FAILED_OTHERWISE, f"DIFFERENT: not the expected failure, but {problems[0]}."
-    if shown:
-        return FOR_THE_READER, f"READ THE REPLIES above: the expected failure is a {run.failure['reply']} reply."
-    if CRASH.search(run.log) and not run.case.get("probes"):  # probes that passed have shown the work done
-        return FOR_THE_READER, "READ THE LOG above: the expected failure did not appear, but an error was printed."
-    return WORKED, "NOT REPRODUCED: it worked."
+def run_case(case: dict[str, Any]) -> tuple[int, str]:
+    """Runs the case. Returns the exit code, and a sentence that explains it."""
+    launch = Launch(case)
+    ending = launch.ending
+    if "ready" in case:
+        ServerProbes(launch).run()
+    elif not launch.wait(case["timeout"]):
+        ending.hung = True
+        ending.problems.append(f"it still ran after {case['timeout']:g} s")
+    was_stopped = launch.failure_seen.is_set()
+    time.sleep(1)  # for the last lines, and for a worker's death to show
+    ending.exit_code = launch.exit_code
+    if was_stopped and ending.exit_code is None:
+        ending.problems.append("it was stopped before its end")
+    for path in sorted(glob.glob(case.get("replies", ""), recursive=True)):
+        with open(path, errors="replace") as replies:
+            say(f"{path}:\n{replies.read(100_000)}")
+    try:
+        return CaseJudge(case, launch.log, ending).verdict()
+    except SearchFailed as failure:
+        return READER_MUST_JUDGE, f"READ THE LOG above: {failure}."
 
 
 def main() -> None:
+    """Runs the case file that is the only argument, and exits without waiting for what the case left running."""
     with suppress(OSError), open("/proc/self/comm", "w") as name:
         name.write("repro")  # launch scripts often begin with `pkill python`
     with open(sys.argv[1]) as file:
-        run = Run(json.load(file))
-    if "ready" in run.case:
-        import_module("probes").probe_server(run, say)
-    elif not run.wait(run.case["timeout"]):
-        run.hung = True
-        run.problems.append(f"it still ran after {run.case['timeout']:g} s")
-    time.sleep(1)  # for the last lines, and for a worker's death to show
-    for path in sorted(glob.glob(run.case.get("replies", ""), recursive=True)):
-        with open(path, errors="replace") as replies:
-            say(f"{path}:\n{replies.read(100_000)}")
-    code, text = verdict(run)
-    say(text)
+        case = json.load(file)
+    code, sentence = run_case(case)
+    say(sentence)
+    sys.stdout.flush()
     os._exit(code)
 
 

@@ -21,34 +21,42 @@ LOGINS = {
 
 
 def get(hub: str, url: str) -> Any:
-    request, (variable, header, prefix) = Request(url), LOGINS[hub]
+    """Opens a URL with the hub's token, if one is set. A redirect does not get the token."""
+    request = Request(url)
+    variable, header, prefix = LOGINS[hub]
     if os.environ.get(variable):
         request.add_unredirected_header(header, prefix + os.environ[variable])
     return urlopen(request, timeout=120)
 
 
-def hugging_face(repository: str, revision: str) -> dict[str, str]:
+def list_hugging_face(repository: str, revision: str) -> dict[str, str]:
+    """Returns the URL of each file of a model on Hugging Face, by its name."""
     site = (os.environ.get("HF_ENDPOINT") or HF_HOME_PAGE).rstrip("/")
     model = json.load(get("hf", f"{site}/api/models/{repository}/revision/{quote(revision, '')}"))
     names = [file["rfilename"] for file in model["siblings"]]
     return {name: f"{site}/{repository}/resolve/{model['sha']}/{quote(name)}" for name in names}
 
 
-def model_scope(repository: str, revision: str) -> dict[str, str]:
+def list_model_scope(repository: str, revision: str) -> dict[str, str]:
+    """Returns the URL of each file of a model on ModelScope, by its name."""
     site = (os.environ.get("MODELSCOPE_DOMAIN") or "www.modelscope.cn").rstrip("/")
-    url = f"{site if '://' in site else 'https://' + site}/api/v1/models/{repository}/repo"
+    if "://" not in site:
+        site = f"https://{site}"
+    url = f"{site}/api/v1/models/{repository}/repo"
     tree = json.load(get("modelscope", f"{url}/files?{urlencode({'Revision': revision, 'Recursive': 'True'})}"))
     names = [file["Path"] for file in tree["Data"]["Files"] if file["Type"] != "tree"]
     return {name: f"{url}?{urlencode({'Revision': revision, 'FilePath': name})}" for name in names}
 
 
 def is_needless(name: str, names: set[str]) -> bool:
-    """Many repositories hold the same weights in several formats."""
-    is_another = name.endswith(OTHER_FORMATS) or name.startswith(("pytorch_model", "onnx/", "openvino/", "original/"))
-    return is_another and not name.endswith(".safetensors") and any(each.endswith(".safetensors") for each in names)
+    """Says whether a file holds weights in another format, when the model also has them as safetensors."""
+    if name.endswith(".safetensors") or not any(other.endswith(".safetensors") for other in names):
+        return False
+    return name.endswith(OTHER_FORMATS) or name.startswith(("pytorch_model", "onnx/", "openvino/", "original/"))
 
 
 def download(hub: str, url: str, path: Path) -> None:
+    """Downloads a file. It gets its name only once it is complete."""
     draft = path.with_name(f"{path.name}.part")
     path.parent.mkdir(parents=True, exist_ok=True)
     with get(hub, url) as response, draft.open("wb") as file:
@@ -59,7 +67,9 @@ def download(hub: str, url: str, path: Path) -> None:
 
 
 def main(hub: str, repository: str, revision: str) -> None:
-    files = (hugging_face if hub == "hf" else model_scope)(repository, revision)
+    """Downloads the model's files that are not there yet."""
+    list_files = list_hugging_face if hub == "hf" else list_model_scope
+    files = list_files(repository, revision)
     for name, url in files.items():
         path = Path(os.path.normpath(FOLDER / name))
         if FOLDER in path.parents and not path.exists() and not is_needless(name, set(files)):

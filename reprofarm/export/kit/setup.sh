@@ -83,6 +83,6 @@ case $action in
         chmod -R a+rwX /tmp/scenario && chmod -R a+rX /opt/repro && find_python && cd $tools
         [ ! -f patch.json ] || "$python" -B -c 'from patching.apply_patch import main; main()' patch.json ;;
     fetch) use_host_settings; find_python; exec "$python" -I $tools/fetch_model.py "$@" ;;
-    network) find_python; exec "$python" -I $tools/dead_end_network.py ;;
+    network) find_python; exec "$python" -I $tools/isolated_interface.py ;;
     run) name_python; exec "$python" -E -s -S -B -u -X utf8 $tools/drive.py /opt/repro/case.json ;;
 esac

@@ -1,0 +1,131 @@
+"""An export's own drive.py gives the farm's verdicts. It runs here as in its image, with only the standard library."""
+
+import json
+import re
+import subprocess
+import sys
+
+import msgspec
+import pytest
+
+from reprofarm.export.data import gather
+from reprofarm.export.writing import write_export
+from reprofarm.logs.failures import find_failures, root_cause
+from reprofarm.scenario.schema import Bug, Expect
+from reprofarm.verdict.evidence import Evidence
+from reprofarm.verdict.judge import judge
+from tests.temp_workspace import ROOT
+
+FIXTURES = sorted((ROOT / "tests/logs/fixtures").glob("*.txt"))
+ISOLATED_PYTHON = [sys.executable, "-E", "-s", "-S", "-B"]
+JUDGE_EVERY_CASE = """
+import json, sys
+from drive import CaseJudge, Ending
+cases = json.load(sys.stdin)
+print([CaseJudge({"failure": bug}, log, Ending(code)).verdict()[0] for bug, log, code in cases])
+"""
+EXIT_CODES = {"clean": 0, "reproduced": 1, "different": 2}
+UNRELATED_BUG = {"exception": "UnrelatedError"}
+
+
+@pytest.fixture
+def export(workspace, tmp_path):
+    def export(*arguments, **keys):
+        farm = workspace.farm()
+        return write_export(farm, gather(farm, workspace.scenario(*arguments, **keys)), tmp_path / "out", "en").path
+
+    return export
+
+
+def log_of(fixture):
+    return fixture.read_bytes().decode().partition("\n\n")[2]
+
+
+def candidate_bugs(log):
+    """Returns conditions that the log shows, and conditions that only resemble something in it."""
+    bugs = [UNRELATED_BUG, *({"signal": name} for name in ("SIGSEGV", "SIGABRT", "SIGKILL"))]
+    lines = [line.strip()[-40:] for line in log.split("\n") if line.strip()]
+    names = {*re.findall(r"\w+(?:Error|Exception)\b", log), *(failure.type for failure in find_failures(log))}
+    for name in sorted(names):
+        bugs.append({"exception": name})
+        bugs += [{"exception": name, "message": line} for line in lines]
+    for line in lines:
+        bugs += [{"message": line}, {"log": line}]
+    return bugs
+
+
+def farm_verdict(setup, bug, log, exit_code):
+    setup = msgspec.structs.replace(setup, expect=Expect(Bug(**bug)))
+    return judge(setup, Evidence("exit", exit_code, judged_bytes=len(log.encode())), log.encode()).verdict
+
+
+def exported_exit_codes(out, cases):
+    command = [*ISOLATED_PYTHON, "-c", JUDGE_EVERY_CASE]
+    return json.loads(subprocess.check_output(command, cwd=out / "tools", input=json.dumps(cases), text=True))
+
+
+def test_an_export_and_the_farm_agree_on_every_fixture_of_a_failed_run(workspace, export):
+    out = export()
+    setup = workspace.farm().workspace.scenario(workspace.name).setups[0]
+    cases = [(bug, log, 1) for log in map(log_of, FIXTURES) for bug in candidate_bugs(log)]
+    expected = [EXIT_CODES[farm_verdict(setup, *case)] for case in cases]
+    assert min(expected.count(1), expected.count(2)) > len(FIXTURES)
+    answers = zip(cases, expected, exported_exit_codes(out, cases), strict=True)
+    assert [case for case, farm_code, export_code in answers if farm_code != export_code] == []
+
+
+def test_an_export_notices_each_fixtures_failure_in_a_run_that_exits_0(workspace, export):
+    out = export()
+    setup = workspace.farm().workspace.scenario(workspace.name).setups[0]
+    cases = [(UNRELATED_BUG, log_of(fixture), 0) for fixture in FIXTURES]
+    for fixture, case, code in zip(FIXTURES, cases, exported_exit_codes(out, cases), strict=True):
+        kind = fixture.read_text("utf-8").split()[0]
+        verdict = farm_verdict(setup, *case)
+        if kind == "none":
+            assert (verdict, code) == ("clean", 0), fixture.name
+        elif kind == "gpu-fault":
+            assert (verdict, code) == ("different", 2), fixture.name
+        elif kind == "signal":
+            assert (verdict, code) == ("different", 3), fixture.name
+        elif root_cause(find_failures(log_of(fixture))).role == "clue":  # only mentioned in a sentence
+            assert (verdict, code) == ("clean", 0), fixture.name
+        else:  # the farm traces each command's exit code, and an export leaves a printed error to its reader
+            assert code == 3, fixture.name
+
+
+def test_the_matcher_is_copied_whole_and_only_renamed(export, monkeypatch):
+    monkeypatch.setenv("A_PASSWORD", "Traceback")  # a secret that the matcher's source happens to hold
+    copies = export() / "tools/repro/logs"
+    for module in (ROOT / "reprofarm/logs").glob("*.py"):
+        assert (copies / module.name).read_bytes() == module.read_bytes().replace(b"reprofarm", b"repro")
+
+
+WARNS = """
+import logging
+logging.basicConfig()
+try: int('x')
+except ValueError: logging.warning('falling back', exc_info=True)
+print('served')
+"""
+METRIC = {"metric": {"regex": "([0-9.]+) tokens", "below": 10}}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("script", "keys", "code"),
+    [
+        ("print('Memory access fault by HCU node-5 (Agent handle: 0x1) on address 0x2.')", {}, 2),
+        ("import sys; sys.exit('no kernel fits')", {"bug": {"message": "no kernel"}}, 1),
+        ("raise SystemExit(7)", {"bug": {"exit": 7}, "launch": f"{sys.executable} main.py | cat"}, 1),
+        ("import time; print('step 12', end=''); time.sleep(60)", {"bug": {"regex": r"step \d+"}}, 1),
+        (WARNS, {"expect": {"healthy": {"log": "served"}}}, 0),
+        ("print('nothing was measured')", {"bug": METRIC}, 2),
+        ("print('3.5 tokens/s')", {"bug": METRIC}, 1),
+    ],
+    ids=["gpu-fault", "exit-message", "exit-in-a-pipe", "stopped-early", "survived", "no-metric", "metric"],
+)
+def test_an_exported_case_is_run_and_judged(export, script, keys, code):
+    out = export(script, **{"launch": f"{sys.executable} main.py", **keys})
+    command = [*ISOLATED_PYTHON, out / "tools/drive.py", out / "case.json"]
+    driven = subprocess.run(command, cwd=out / "files", capture_output=True, text=True)
+    assert (driven.returncode, driven.stderr) == (code, ""), driven.stdout
