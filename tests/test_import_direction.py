@@ -19,7 +19,8 @@ LAYERS = [
     {"hardware", "containers", "sandbox"},
     {"remote"},
     {"scenario"},
-    {"agent", "text", "vendors", "verbose"},
+    {"agent", "text", "vendors"},
+    {"verbose"},
     {"redaction"},
     {"logs", "errors", "files", "isolation", "progress", "secret_forms", "value", "VERSION"},
 ]

@@ -1,5 +1,6 @@
 import os
 import random
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -23,11 +24,45 @@ def test_every_encoding_and_newline_reads_alike(encoding):
             assert decode(text.replace("\n", newline).encode(encoding)) == text
 
 
-@pytest.mark.parametrize("broken", [b"\xff", b"\xe4\xbd", b"\xe9a", b"\x80\x81", b"\0"])
-@pytest.mark.parametrize("around", ["only ASCII here", "模型加载失败", "100%|████| café"])
+DAMAGE = list(
+    product(
+        ["only ASCII here", "模型加载失败", "100%|████| café"], [b"\xff", b"\xe4\xbd", b"\xe9a", b"\x80\x81", b"\0"]
+    )
+)
+# By chance, each of these is valid GBK from start to end.
+TAKEN_FOR_GBK = [("only ASCII here", b"\xe4\xbd"), ("模型加载失败", b"\xe4\xbd"), ("模型加载失败", b"\xe9a")]
+
+
+def damaged(around, broken):
+    return around.encode() + b" " + broken + b" " + around.encode()
+
+
+@pytest.mark.parametrize(("around", "broken"), [case for case in DAMAGE if case not in TAKEN_FOR_GBK])
 def test_utf8_with_a_few_broken_bytes_stays_utf8(broken, around):
-    data = around.encode() + b" " + broken + b" " + around.encode()
+    data = damaged(around, broken)
     assert decode(data) == data.decode("utf-8", "replace")
+
+
+@pytest.mark.parametrize(("around", "broken"), TAKEN_FOR_GBK)
+def test_damaged_utf8_that_is_taken_for_gbk_gets_a_warning(tmp_path, caplog, broken, around):
+    (tmp_path / "log").write_bytes(damaged(around, broken))
+    read_text(tmp_path / "log", 100, "log")
+    assert "the log is read as GBK, but may be damaged UTF-8" in caplog.text
+
+
+def test_bytes_that_are_not_valid_get_a_warning_with_their_line(workspace):
+    workspace.scenario(bug={"exception": "ValueError", "message": "没有内核"})
+    (workspace.root / "a.log").write_bytes(b"ready\n\xff\n" + "ValueError: 没有内核\n".encode())
+    output = workspace.cli("judge", workspace.name, "--log", "a.log", "--json")
+    assert (output.code, output.json["verdict"]) == (0, "reproduced")
+    assert output.err.startswith("warning: a.log:2: the log has bytes that are not valid UTF-8")
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_chinese_at_the_end_of_a_long_log_is_read(tmp_path, encoding):
+    text = "INFO Avg prompt throughput: 0.0 tokens/s\n" * 30_000 + "RuntimeError: 找不到设备，请检查驱动\n"
+    (tmp_path / "log").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "log", 2**23, "log") == text
 
 
 def test_gbk_that_is_cut_short_stays_gbk():
