@@ -1,4 +1,4 @@
-"""Would the workspace's files load? Needs no engine."""
+"""Checks that a workspace's files load. It needs no engine."""
 
 from reprofarm.environment.catalogue import find_base
 from reprofarm.environment.locks.lock import read_lock
@@ -11,12 +11,16 @@ from reprofarm.scenario.workspace import Workspace
 
 
 def check_workspace(workspace: Workspace, name: str | None) -> tuple[list[str], list[Problem]]:
-    """The names of the valid scenarios, and the first problem of each other one and of the pool."""
-    scenarios, problems = load_each(workspace, workspace.names() if name is None else [name])
+    """Checks the named scenario, or all of them, and the pool file.
+
+    Returns the names of the valid scenarios, and the first problem of each other one and of the pool.
+    """
+    names = workspace.names() if name is None else [name]
+    scenarios, problems = load_each(workspace, names)
     valid = []
     for scenario in scenarios:
         try:
-            _check_companions(workspace, scenario)
+            _check_folder_locks_and_images(workspace, scenario)
             valid.append(scenario.name)
         except BadInput as error:
             problems.append(problem_of(scenario.name, error))
@@ -27,9 +31,11 @@ def check_workspace(workspace: Workspace, name: str | None) -> tuple[list[str], 
     return valid, problems
 
 
-def _check_companions(workspace: Workspace, scenario: Scenario) -> None:
-    folder_entries(scenario.folder)
+def _check_folder_locks_and_images(workspace: Workspace, scenario: Scenario) -> None:
+    folder_entries(scenario.folder)  # refuses a folder over the limits
     for setup in scenario.setups:
         read_lock(lock_path(scenario, setup))
-        for image in {setup.image, *(fix.image for fix in setup.fixes.values() if fix.image)}:
-            find_base(image, workspace.images)
+        find_base(setup.image, workspace.images)
+        for fix in setup.fixes.values():
+            if fix.image:
+                find_base(fix.image, workspace.images)

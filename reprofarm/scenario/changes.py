@@ -1,105 +1,126 @@
-"""Changes: making one from flags, applying one to a setup, joining two, and saying what one does."""
+"""Changes to a setup: reading one from a file or from flags, applying one, joining two, and describing one."""
 
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec.structs import replace
 
 from reprofarm.errors import BadInput
 from reprofarm.redaction import Redactor, remember
-from reprofarm.scenario.change_loading import HARDWARE_KEYS, read_pins
 from reprofarm.scenario.document import Node, parse_document
+from reprofarm.scenario.folder import MAX_NAMED_FILE_BYTES
 from reprofarm.scenario.messages import quoted
-from reprofarm.scenario.named_files import read_patch
-from reprofarm.scenario.pins import is_vendor_pin, pin_name
-from reprofarm.scenario.quantities import parse_moment
-from reprofarm.scenario.readers import read_fields
+from reprofarm.scenario.pins import is_vendor_pin, parse_pin, pin_name
+from reprofarm.scenario.readers import (
+    Keys,
+    any_text,
+    choice,
+    flag,
+    integer,
+    list_of,
+    mapping_of,
+    one_line,
+    read_fields,
+    record,
+    scalar,
+    text,
+)
 from reprofarm.scenario.schema import Change, Hardware, Setup
 from reprofarm.scenario.secrets import secrets_of_change
-from reprofarm.scenario.values import parse_env_name, parse_image
+from reprofarm.scenario.values import (
+    parse_asset_address,
+    parse_env_name,
+    parse_flag,
+    parse_image,
+    parse_moment,
+    parse_mount_point,
+    parse_size,
+)
+from reprofarm.text import read_text
 from reprofarm.vendors import VENDOR_NAMES
 
-T = TypeVar("T")
-Given = TypeVar("Given")
+_MOST_PARTS_DESCRIBED = 6
+_LONGEST_VALUE_DESCRIBED = 40
+
+# Reading a change from a file
 
 
-def apply_change(setup: Setup, change: Change) -> Setup:
-    remember(secrets_of_change(change))
-    return replace(
-        setup,
-        image=change.image or setup.image,
-        launch=change.launch or setup.launch,
-        as_of=change.as_of or setup.as_of,
-        pins=_changed_pins(setup.pins, setup.image, change),
-        env=setup.env | change.env,
-        assets=setup.assets | change.assets,
-        hardware=_changed_hardware(setup.hardware, change),
-        patches=(*setup.patches, change.patch) if change.patch else setup.patches,
-    )
+def _read_pins(node: Node) -> tuple[str, ...]:
+    pins = list_of(_read_pin)(node)
+    names = set()
+    for pin, item in zip(pins, node.items(), strict=True):
+        name = pin_name(pin)
+        if name in names:
+            raise item.error(f"{name} is pinned twice", hint="keep one pin for it")
+        names.add(name)
+    return pins
 
 
-def merge_changes(first: Change, second: Change) -> Change:
-    """Both as one change, `second` winning. The vendor pins of `first` go only if its own image is replaced."""
-    with_hardware = [change for change in (first, second) if change.hardware]
-    return Change(
-        image=second.image or first.image,
-        launch=second.launch or first.launch,
-        as_of=second.as_of or first.as_of,
-        pins=_changed_pins(first.pins, first.image, second),
-        env=first.env | second.env,
-        assets=first.assets | second.assets,
-        hardware=_changed_hardware(first.hardware, second),
-        keep_count=bool(with_hardware) and all(change.keep_count for change in with_hardware),
-        patch=(first.patch or "") + (second.patch or "") or None,
-    )
+def _read_pin(node: Node) -> str:
+    if isinstance(node.content, dict):
+        raise node.error("expected pins, found a mapping", hint="write a list such as [vllm==0.5.0]")
+    return scalar(parse_pin)(node)
 
 
-def _changed_pins(pins: Iterable[str], image: str | None, change: Change) -> tuple[str, ...]:
-    new_image = image is not None and change.image not in (None, image)
-    kept = [pin for pin in pins if not (new_image and is_vendor_pin(pin))]
-    return tuple({pin_name(pin): pin for pin in (*kept, *change.pins)}.values())
+def _read_env_value(node: Node) -> str | None:
+    if node.is_null:
+        return None
+    return any_text(node)
 
 
-def _changed_hardware(hardware: Hardware | None, change: Change) -> Hardware | None:
-    if change.hardware and hardware and change.keep_count:
-        return replace(change.hardware, count=hardware.count)
-    return change.hardware or hardware
+def _read_patch(path: Path) -> str:
+    diff = read_text(path, MAX_NAMED_FILE_BYTES, "patch")
+    if not re.search(r"^(@@ -[0-9]|diff --git )", diff, re.MULTILINE):
+        raise BadInput("not a unified diff", file=path, hint="make it with 'git diff' or 'diff -u'")
+    if not diff.endswith("\n"):
+        diff += "\n"
+    return diff
 
 
-def describe_change(change: Change) -> str:
-    """One short line, such as `image dtk-25.04.2, vllm==0.5.1, NCCL_DEBUG=INFO`."""
-    # Long values are cut below, and half a secret would no longer be known for one.
-    redactor = Redactor(secrets_of_change(change))
-    change = replace(change, env=redactor.data(change.env), launch=redactor.data(change.launch))
-    parts = [
-        change.image and f"image {change.image}",
-        *(f"{pin_name(pin)} from a URL" if "@" in pin else pin for pin in change.pins),
-        change.as_of and f"as of {_describe_moment(change.as_of)}",
-        *(f"unset {name}" if value is None else f"{name}={_short(value)}" for name, value in change.env.items()),
-        change.hardware and f"hardware {_describe_hardware(change.hardware, change.keep_count)}",
-        *(f"{address} at {mount}" for mount, address in change.assets.items()),
-        change.launch and f"launch {_short(change.launch)}",
-        change.patch and "a patch",
-    ]
-    shown = [part for part in parts if isinstance(part, str) and part]
-    more = f" and {len(shown) - 6} more" if len(shown) > 6 else ""
-    return ", ".join(shown[:6]) + more or "no change"
+_HARDWARE_KEYS: Keys = {
+    "vendor": choice(*VENDOR_NAMES),
+    "model": one_line,
+    "arch": lambda node: one_line(node).lower(),
+    "count": integer(1, 1024),
+    "min_vram": scalar(parse_size),
+    "driver": one_line,
+    "exclusive": flag,
+    "partition": flag,
+}
+# The keys that a setup and a change both have.
+SHARED_KEYS: Keys = {
+    "image": scalar(parse_image),
+    "launch": text,
+    "hardware": record(Hardware, _HARDWARE_KEYS),
+    "pins": _read_pins,
+    "as_of": scalar(parse_moment),
+    "env": mapping_of(_read_env_value, key=parse_env_name),
+    "assets": mapping_of(scalar(parse_asset_address), key=parse_mount_point),
+}
 
 
-def _describe_moment(moment: datetime) -> str:
-    return f"{moment:%Y-%m-%d %H:%M:%S} UTC".removesuffix(" 23:59:59 UTC")
+def change_keys(locate: Callable[[str], Path]) -> Keys:
+    """Returns the keys of a change. `locate` finds the file that `patch` names."""
+
+    def read_named_patch(name: str) -> str:
+        if "://" in name:
+            raise BadInput("expected a file, found a URL", hint="download the diff and name the file")
+        return _read_patch(locate(name))
+
+    return {**SHARED_KEYS, "patch": scalar(read_named_patch)}
 
 
-def _describe_hardware(hardware: Hardware, keep_count: bool) -> str:
-    kind = " ".join(filter(None, (hardware.vendor, hardware.model, hardware.arch))) or "any device"
-    return kind if keep_count else f"{hardware.count} x {kind}"
+def build_change(node: Node, fields: dict[str, Any]) -> Change:
+    """Builds a change from the fields that were read from this node with `change_keys`."""
+    count = node.at("hardware").entries().get("count")
+    gives_count = count is not None and not count.is_null
+    return Change(**fields, keep_count="hardware" in fields and not gives_count)
 
 
-def _short(value: str) -> str:
-    line = " ".join(value.split())
-    return line if len(line) <= 40 else line[:37] + "..."
+# Making a change from flags
 
 
 def change_from_flags(
@@ -111,58 +132,184 @@ def change_from_flags(
     hardware: str | None = None,
     as_of: str | None = None,
 ) -> Change | None:
-    """The change made on the spot, or None when no flag is given. BadInput names the flag."""
-    wanted = _flag("--hardware", _hardware_fields, hardware)
+    """Returns the change that a task's flags ask for, or None if none is given. An error names the flag."""
+    hardware_fields = parse_flag("--hardware", _parse_hardware, hardware)
     change = Change(
-        pins=_flag("--pin", _pins, pins) or (),
-        env=_flag("--env", lambda settings: dict(map(_setting, settings)), env) or {},
-        image=_flag("--image", parse_image, image),
-        patch=_flag("--patch", lambda name: read_patch(Path(name)), patch),
-        as_of=_flag("--as-of", parse_moment, as_of),
-        hardware=None if wanted is None else Hardware(**wanted),
-        keep_count=wanted is not None and "count" not in wanted,
+        pins=parse_flag("--pin", _parse_pins, pins) or (),
+        env=parse_flag("--env", _parse_variables, env) or {},
+        image=parse_flag("--image", parse_image, image),
+        patch=parse_flag("--patch", lambda name: _read_patch(Path(name)), patch),
+        as_of=parse_flag("--as-of", parse_moment, as_of),
     )
-    return None if change == Change() else change
+    if hardware_fields is not None:
+        change = replace(change, hardware=Hardware(**hardware_fields), keep_count="count" not in hardware_fields)
+    if change == Change():
+        return None
+    return change
 
 
-def _flag(name: str, parse: Callable[[Given], T], given: Given | None) -> T | None:
-    try:
-        return None if given is None else parse(given)
-    except BadInput as error:
-        raise BadInput(f"{name}: {error}") from None
+def _flag_node(content: str | list[Node] | dict[str, Node]) -> Node:
+    """Wraps a flag's value as a node of no file, so that the files' readers can check it."""
+    return Node(content, None, 1)
 
 
-def _pins(written: Sequence[str]) -> tuple[str, ...]:
-    return read_pins(Node([Node(pin, None, 1) for pin in written], None, 1))
+def _parse_pins(written: Sequence[str]) -> tuple[str, ...]:
+    return _read_pins(_flag_node([_flag_node(pin) for pin in written]))
 
 
-def _setting(written: str) -> tuple[str, str]:
-    name, equals, value = written.partition("=")
-    if not equals:
-        raise BadInput(f"{quoted(written)} has no value; write NAME=VALUE")
-    return parse_env_name(name), value
+def _parse_variables(settings: Sequence[str]) -> dict[str, str | None]:
+    variables: dict[str, str | None] = {}
+    for setting in settings:
+        name, equals, value = setting.partition("=")
+        if not equals:
+            raise BadInput(f"{quoted(setting)} has no value", hint="write NAME=VALUE")
+        variables[parse_env_name(name)] = value
+    return variables
 
 
-def _hardware_fields(written: str) -> dict[str, Any]:
+def _parse_hardware(written: str) -> dict[str, Any]:
+    """Returns the fields of `Hardware`, from `MI308X`, `amd:MI308X`, `vendor=amd,count=2` or a YAML mapping."""
     if written.lstrip().startswith("{"):
-        return read_fields(parse_document(written, None), HARDWARE_KEYS)
-    pairs = [_hardware_pair(item.strip()) for item in _hardware_items(written.replace("，", ",").replace("：", ":"))]
-    if len(dict(pairs)) < len(pairs):
-        raise BadInput("a key is given twice; write it as vendor=amd,model=MI308X,count=2")
-    return read_fields(Node({key: Node(value, None, 1) for key, value in pairs}, None, 1), HARDWARE_KEYS)
-
-
-def _hardware_items(written: str) -> list[str]:
-    first, *rest = written.split(",")
+        return read_fields(parse_document(written, None), _HARDWARE_KEYS)
+    first, *rest = written.replace("，", ",").replace("：", ":").split(",")
+    items = [first, *rest]
     if ":" in first and "=" not in first:
         vendor, _, device = first.partition(":")
-        return [f"vendor={vendor}", device, *rest]
-    return [first, *rest]
+        items = [f"vendor={vendor}", device, *rest]
+    entries = {}
+    for item in items:
+        key, value = _parse_hardware_item(item.strip())
+        if key in entries:
+            raise BadInput("a key is given twice", hint="write it as vendor=amd,model=MI308X,count=2")
+        entries[key] = _flag_node(value)
+    return read_fields(_flag_node(entries), _HARDWARE_KEYS)
 
 
-def _hardware_pair(item: str) -> tuple[str, str]:
-    """A bare word is a vendor, an architecture or a model."""
+def _parse_hardware_item(item: str) -> tuple[str, str]:
+    """Returns the key and the value of `key=value`. A bare word is a vendor, an architecture or a model."""
     key, equals, value = item.partition("=")
     if equals:
         return key.strip(), value
-    return ("vendor" if item.lower() in VENDOR_NAMES else "arch" if item.lower().startswith("gfx") else "model"), item
+    if item.lower() in VENDOR_NAMES:
+        return "vendor", item
+    if item.lower().startswith("gfx"):
+        return "arch", item
+    return "model", item
+
+
+# Applying and joining changes
+
+
+def apply_change(setup: Setup, change: Change) -> Setup:
+    """Returns the setup as the change makes it. From here on, no output shows the change's secrets."""
+    remember(secrets_of_change(change))
+    patches = setup.patches
+    if change.patch:
+        patches = (*patches, change.patch)
+    return replace(
+        setup,
+        image=change.image or setup.image,
+        launch=change.launch or setup.launch,
+        as_of=change.as_of or setup.as_of,
+        pins=_changed_pins(setup.pins, setup.image, change),
+        env=setup.env | change.env,
+        assets=setup.assets | change.assets,
+        hardware=_changed_hardware(setup.hardware, change),
+        patches=patches,
+    )
+
+
+def merge_changes(first: Change, second: Change) -> Change:
+    """Returns both changes as one, in which `second` wins.
+
+    The vendor pins of `first` are dropped only if it names an image and `second` names another.
+    """
+    with_hardware = [change for change in (first, second) if change.hardware]
+    both_patches = (first.patch or "") + (second.patch or "")
+    return Change(
+        image=second.image or first.image,
+        launch=second.launch or first.launch,
+        as_of=second.as_of or first.as_of,
+        pins=_changed_pins(first.pins, first.image, second),
+        env=first.env | second.env,
+        assets=first.assets | second.assets,
+        hardware=_changed_hardware(first.hardware, second),
+        keep_count=bool(with_hardware) and all(change.keep_count for change in with_hardware),
+        patch=both_patches or None,
+    )
+
+
+def _changed_pins(pins: Iterable[str], image: str | None, change: Change) -> tuple[str, ...]:
+    """Returns the pins after a change. A vendor's build suits only its own image, so another image drops those."""
+    replaces_image = image is not None and change.image not in (None, image)
+    if replaces_image:
+        pins = [pin for pin in pins if not is_vendor_pin(pin)]
+    by_name = {pin_name(pin): pin for pin in (*pins, *change.pins)}
+    return tuple(by_name.values())
+
+
+def _changed_hardware(hardware: Hardware | None, change: Change) -> Hardware | None:
+    if change.hardware and hardware and change.keep_count:
+        return replace(change.hardware, count=hardware.count)
+    return change.hardware or hardware
+
+
+# Describing a change
+
+
+def describe_change(change: Change) -> str:
+    """Returns one short line without secrets, such as `image dtk-25.04.2, vllm==0.5.1, NCCL_DEBUG=INFO`."""
+    # Secrets go first. Long values are cut below, and half a secret could not be recognised afterwards.
+    redactor = Redactor(secrets_of_change(change))
+    change = replace(change, env=redactor.data(change.env), launch=redactor.data(change.launch))
+    parts = list(_describe_parts(change))
+    if not parts:
+        return "no change"
+    description = ", ".join(parts[:_MOST_PARTS_DESCRIBED])
+    if len(parts) > _MOST_PARTS_DESCRIBED:
+        description += f" and {len(parts) - _MOST_PARTS_DESCRIBED} more"
+    return description
+
+
+def _describe_parts(change: Change) -> Iterator[str]:
+    if change.image:
+        yield f"image {change.image}"
+    for pin in change.pins:
+        if "@" in pin:
+            yield f"{pin_name(pin)} from a URL"
+        else:
+            yield pin
+    if change.as_of:
+        yield f"as of {_describe_moment(change.as_of)}"
+    for name, value in change.env.items():
+        if value is None:
+            yield f"unset {name}"
+        else:
+            yield f"{name}={_shorten(value)}"
+    if change.hardware:
+        yield f"hardware {_describe_hardware(change.hardware, change.keep_count)}"
+    for mount_point, address in change.assets.items():
+        yield f"{address} at {mount_point}"
+    if change.launch:
+        yield f"launch {_shorten(change.launch)}"
+    if change.patch:
+        yield "a patch"
+
+
+def _describe_moment(moment: datetime) -> str:
+    """Returns a time, or only its date if it is the day's last second, which is what a bare date means."""
+    return f"{moment:%Y-%m-%d %H:%M:%S} UTC".removesuffix(" 23:59:59 UTC")
+
+
+def _describe_hardware(hardware: Hardware, keep_count: bool) -> str:
+    kind = " ".join(filter(None, (hardware.vendor, hardware.model, hardware.arch))) or "any device"
+    if keep_count:
+        return kind
+    return f"{hardware.count} x {kind}"
+
+
+def _shorten(value: str) -> str:
+    line = " ".join(value.split())
+    if len(line) <= _LONGEST_VALUE_DESCRIBED:
+        return line
+    return line[: _LONGEST_VALUE_DESCRIBED - len("...")] + "..."

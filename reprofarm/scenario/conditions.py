@@ -1,8 +1,24 @@
-"""Reads `expect` and `probes`, and refuses conditions that could never hold."""
+"""Reads `expect` and `probes`, and refuses conditions that could never hold.
+
+To add a condition to `expect.bug`, such as `min_seconds`:
+
+1. Add a field to `Bug` in schema.py. Put it last, with a default that means "not given", so that stored results and
+   cache keys stay valid.
+2. Add its key and its reader to `_BUG_KEYS` below. `readers.py` and `values.py` have readers for most values.
+3. If it contradicts another condition, refuse the pair in `_read_bug`. If it needs something of the setup, such as a
+   probe, refuse a setup without that in `_find_unobservable`.
+4. Decide whether it holds in `conditions` of verdict/judge.py. A condition that is not decided there is ignored, and
+   every run would meet it.
+5. A run is stopped early once its log shows the bug, and an export and `judge` decide conditions too. If the log alone
+   cannot decide yours, `git grep '"hang"' reprofarm/agent reprofarm/export reprofarm/verdict` finds their lists.
+6. Describe it in `KEY_HELP` of json_schema.py and in docs/scenarios.md. Then renew docs/scenario.schema.json with
+   `./invoke schema`.
+"""
+
+from typing import NamedTuple
 
 from reprofarm.errors import BadInput
 from reprofarm.scenario.document import Node
-from reprofarm.scenario.quantities import parse_duration, parse_share
 from reprofarm.scenario.readers import (
     Keys,
     choice,
@@ -12,56 +28,64 @@ from reprofarm.scenario.readers import (
     mapping_of,
     number,
     read_fields,
-    record,
     scalar,
     text,
 )
 from reprofarm.scenario.schema import Bug, Expect, Healthy, Metric, Probe, Setup
-from reprofarm.scenario.values import compile_regex, parse_exception_name, parse_http_target, parse_signal
+from reprofarm.scenario.values import (
+    compile_regex,
+    parse_duration,
+    parse_exception_name,
+    parse_http_target,
+    parse_share,
+    parse_signal,
+)
 
 
-def _sought_text(node: Node) -> str:
-    """The newline that ends a `|` or `>` block is YAML's, and would keep the text from matching."""
+def _read_search_text(node: Node) -> str:
+    """Reads text to search for. The newline that ends a `|` or `>` block is YAML's, and would prevent a match."""
     return text(node).rstrip("\n")
 
 
-def _regex(node: Node) -> str:
-    pattern = _sought_text(node)
+def _read_regex(node: Node) -> str:
+    pattern = _read_search_text(node)
     try:
         return compile_regex(pattern).pattern
     except BadInput as error:
-        raise node.error(error.problem) from None
+        raise node.error_from(error) from error
 
 
-def _exit_code(node: Node) -> int:
+def _read_exit_code(node: Node) -> int:
     if text(node).startswith("-"):
-        raise node.error("a negative code is Python's way to report a signal; use 'signal' instead, as in SIGSEGV")
+        hint = "use 'signal' instead, as in SIGSEGV"
+        raise node.error("a negative code is Python's way to report a signal", hint=hint)
     return integer(0, 255)(node)
 
 
-def _metric(node: Node) -> Metric:
-    metric = Metric(**read_fields(node, {"regex": _regex, "below": number, "above": number}, required=["regex"]))
+def _read_metric(node: Node) -> Metric:
+    metric = Metric(**read_fields(node, {"regex": _read_regex, "below": number, "above": number}, required=["regex"]))
     if not compile_regex(metric.regex).groups:
-        raise node.at("regex").error("has no group; put brackets around the number, as in '([0-9.]+) tokens/s'")
+        raise node.at("regex").error("has no group", hint="put brackets around the number, as in '([0-9.]+) tokens/s'")
     if (metric.below is None) == (metric.above is None):
-        raise node.error("needs exactly one of 'below' and 'above'")
+        raise node.error("needs one limit", hint="give exactly one of 'below' and 'above'")
     return metric
 
 
+# One entry for each field of `Bug`: the condition's key, and the reader of its value.
 _BUG_KEYS: Keys = {
     "exception": scalar(parse_exception_name),
-    "message": _sought_text,
-    "log": _sought_text,
-    "regex": _regex,
-    "exit": _exit_code,
+    "message": _read_search_text,
+    "log": _read_search_text,
+    "regex": _read_regex,
+    "exit": _read_exit_code,
     "signal": scalar(parse_signal),
     "status": integer(100, 599),
     "reply": choice("degenerate", "diverged"),
     "min_share": scalar(parse_share),
-    "metric": _metric,
+    "metric": _read_metric,
     "hang": flag,
 }
-_HEALTHY_KEYS: Keys = {"log": _sought_text, "regex": _regex}
+_HEALTHY_KEYS: Keys = {"log": _read_search_text, "regex": _read_regex}
 _PROBE_KEYS: Keys = {
     "chat": text,
     "http": scalar(parse_http_target),
@@ -69,75 +93,98 @@ _PROBE_KEYS: Keys = {
     "model": text,
     "params": mapping_of(json_value),
     "json": json_value,
-    "contains": _sought_text,
+    "contains": _read_search_text,
     "timeout": scalar(parse_duration),
     "repeat": integer(1, 100_000),
     "concurrency": integer(1, 1024),
 }
-_PROBE_KIND_OF = {"model": "chat", "params": "chat", "json": "http"}
+_PROBE_KIND_OF_KEY = {"model": "chat", "params": "chat", "json": "http"}  # the keys that only one kind takes
 
 
-def _bug(node: Node) -> Bug:
+def read_expect(node: Node, inherited: Expect | None) -> Expect:
+    """Reads `expect`. A reduction passes the top-level one as `inherited`, and keeps its `bug` if it gives none."""
+    keys = {"bug": _read_bug, "healthy": _read_healthy}
+    if inherited is None:
+        return Expect(**read_fields(node, keys, required=["bug"]))
+    fields = read_fields(node, keys)
+    fields.setdefault("bug", inherited.bug)
+    return Expect(**fields)
+
+
+def _read_bug(node: Node) -> Bug:
+    """Reads `expect.bug`, and refuses conditions that do not go together."""
     bug = Bug(**read_fields(node, _BUG_KEYS))
     _refuse_blanks(node)
     if bug.min_share is not None and bug.reply is None:
-        raise node.at("min_share").error("is a share of replies; add 'reply: degenerate' or remove it")
+        raise node.at("min_share").error("is a share of replies", hint="add 'reply: degenerate' or remove it")
     if bug == Bug():
-        raise node.error("has no condition, so any run would match; add one, such as 'exception' or 'log'")
+        raise node.error("has no condition, so any run would match", hint="add one, such as 'exception' or 'log'")
     if bug.hang and bug.exit is not None:
-        raise node.at("exit").error("a run that hangs does not exit; keep 'hang' or 'exit'")
+        raise node.at("exit").error("a run that hangs does not exit", hint="keep 'hang' or 'exit'")
     return bug
 
 
-def _healthy(node: Node) -> Healthy:
-    healthy = record(Healthy, _HEALTHY_KEYS)(node)
+def _read_healthy(node: Node) -> Healthy:
+    healthy = Healthy(**read_fields(node, _HEALTHY_KEYS))
     _refuse_blanks(node)
     return healthy
 
 
 def _refuse_blanks(node: Node) -> None:
-    """Elsewhere a blank counts as left out. Here that would quietly widen what matches."""
+    """Refuses a condition with no value. Elsewhere that counts as left out, but here it would widen what matches."""
     for entry in node.entries().values():
         if entry.is_null:
-            raise entry.error("is empty; give it a value (in quotes if it starts with '#') or remove it")
-
-
-def read_expect(node: Node, inherited: Expect | None) -> Expect:
-    fields = read_fields(node, {"bug": _bug, "healthy": _healthy}, required=[] if inherited else ["bug"])
-    return Expect(**{"bug": inherited.bug, **fields}) if inherited else Expect(**fields)
+            raise entry.error("is empty", hint="give it a value (in quotes if it starts with '#') or remove it")
 
 
 def read_probe(node: Node) -> Probe:
+    """Reads one item of `probes`."""
     fields = read_fields(node, _PROBE_KEYS)
     if len(fields.keys() & {"chat", "http", "run"}) != 1:
-        raise node.error("a probe needs exactly one of 'chat', 'http' and 'run'; start each probe with '- '")
-    for key, kind in _PROBE_KIND_OF.items():
+        raise node.error("a probe needs exactly one of 'chat', 'http' and 'run'", hint="start each probe with '- '")
+    for key, kind in _PROBE_KIND_OF_KEY.items():
         if key in fields and kind not in fields:
-            raise node.at(key).error(f"belongs to '{kind}' probes only; remove it")
+            raise node.at(key).error(f"belongs to '{kind}' probes only", hint="remove it")
     return Probe(**fields)
 
 
+class _Unobservable(NamedTuple):
+    """A condition that a setup has no way to see."""
+
+    key: str
+    because: str
+    hint: str
+
+
 def check_observable(setup: Setup, node: Node) -> None:
-    """Refuse a condition that this setup, read from `node`, has no way to see."""
+    """Refuses probes, a reference or a condition that the setup has no way to use. `node` is where it was read from."""
     if setup.probes and setup.ready is None:
-        raise node.at("probes").error("only a server is probed; add 'ready' with the URL that says it is up")
-    if setup.reference and setup.replies is None and not any(probe.chat for probe in setup.probes):
-        raise node.at("reference").error("nothing gives replies to compare; add a 'chat' probe or 'replies'")
-    if found := _unobservable(setup):
-        key, problem = found
-        if "bug" in node.at("expect").entries():
-            raise node.at("expect", "bug", key).error(problem)
-        raise node.error(f"the inherited '{key}' {problem}, or give this reduction its own 'expect'")
+        raise node.at("probes").error("only a server is probed", hint="add 'ready' with the URL that says it is up")
+    if setup.reference and not _gives_replies(setup):
+        raise node.at("reference").error("nothing gives replies to compare", hint="add a 'chat' probe or 'replies'")
+    condition = _find_unobservable(setup)
+    if condition is None:
+        return
+    reason = f"can never be seen, since {condition.because}"
+    if "bug" in node.at("expect").entries():
+        raise node.at("expect", "bug", condition.key).error(reason, hint=condition.hint)
+    hint = f"{condition.hint}, or give this reduction its own 'expect'"
+    raise node.error(f"the inherited '{condition.key}' {reason}", hint=hint)
 
 
-def _unobservable(setup: Setup) -> tuple[str, str] | None:
+def _find_unobservable(setup: Setup) -> _Unobservable | None:
+    """Returns the first condition of the bug that no run of this setup could show."""
     bug = setup.expect.bug
-    if bug.reply and setup.replies is None and not any(probe.chat for probe in setup.probes):
-        return "reply", "can never be seen, since nothing gives replies; add a 'chat' probe or 'replies'"
+    if bug.reply and not _gives_replies(setup):
+        return _Unobservable("reply", "nothing gives replies", "add a 'chat' probe or 'replies'")
     if bug.reply == "diverged" and setup.reference is None:
-        return "reply", "can never be seen, since there is nothing to diverge from; add 'reference: {file: NAME}'"
+        return _Unobservable("reply", "there is nothing to diverge from", "add 'reference: {file: NAME}'")
     if bug.status is not None and not any(probe.chat or probe.http for probe in setup.probes):
-        return "status", "can never be seen, since no probe makes a request; add an 'http' or 'chat' probe"
+        return _Unobservable("status", "no probe makes a request", "add an 'http' or 'chat' probe")
     if bug.hang and setup.ready and not setup.probes:
-        return "hang", "can never be seen, since a server hangs only when a probe times out; add a probe"
+        return _Unobservable("hang", "a server hangs only when a probe times out", "add a probe")
     return None
+
+
+def _gives_replies(setup: Setup) -> bool:
+    return setup.replies is not None or any(probe.chat for probe in setup.probes)

@@ -1,4 +1,4 @@
-"""Loads a scenario's folder into a checked Scenario."""
+"""Loads a scenario's folder into a checked Scenario. The tables of its keys are here."""
 
 import os
 from functools import partial
@@ -7,12 +7,11 @@ from typing import Any, get_args
 
 from reprofarm.errors import BadInput
 from reprofarm.redaction import remember
-from reprofarm.scenario.change_loading import SHARED_KEYS, build_change, change_keys
+from reprofarm.scenario.changes import SHARED_KEYS, build_change, change_keys
 from reprofarm.scenario.conditions import check_observable, read_expect, read_probe
 from reprofarm.scenario.document import MAX_BYTES, Node, parse_document
-from reprofarm.scenario.layout import scenario_file
-from reprofarm.scenario.named_files import NamedFiles, read_reference, read_snapshot
-from reprofarm.scenario.quantities import parse_duration, parse_size
+from reprofarm.scenario.folder import MAX_NAMED_FILE_BYTES, NamedFiles, scenario_file
+from reprofarm.scenario.pins import read_snapshot
 from reprofarm.scenario.readers import (
     Keys,
     choice,
@@ -26,12 +25,28 @@ from reprofarm.scenario.readers import (
     scalar,
     text,
 )
-from reprofarm.scenario.schema import FORMAT, REPORTED, Expect, Need, Network, Reference, Replies, Scenario, Setup
+from reprofarm.scenario.schema import (
+    FORMAT,
+    REPORTED,
+    Change,
+    Expect,
+    Need,
+    Network,
+    Reference,
+    Replies,
+    Scenario,
+    Setup,
+)
 from reprofarm.scenario.secrets import secrets_of_setup
-from reprofarm.scenario.values import parse_apt_name, parse_http_url, parse_name, parse_tag
-from reprofarm.text import decode, printable, read_text
+from reprofarm.scenario.values import parse_apt_name, parse_duration, parse_http_url, parse_name, parse_size, parse_tag
+from reprofarm.text import printable, read_text
+from reprofarm.verbose import get_logger
+
+logger = get_logger(__name__)
 
 GENERIC_STAND_IN = "This is a reduction, not the setup as reported."
+
+_LONGEST_REDUCTION_NAME_BYTES = 200
 
 _SCENARIO_KEYS: Keys = {
     "title": one_line,
@@ -40,6 +55,7 @@ _SCENARIO_KEYS: Keys = {
     "tags": list_of(scalar(parse_tag)),
     "assumed": list_of(scalar(str)),
 }
+# `_setup_keys` adds those whose readers need the scenario's folder.
 _SETUP_KEYS: Keys = {
     **SHARED_KEYS,
     "stand_in": scalar(str),
@@ -61,74 +77,117 @@ _SETUP_KEYS: Keys = {
 
 
 def load_scenario(folder: Path) -> Scenario:
-    """Raises BadInput, with the file, the line and the mend, for whatever is wrong in it."""
-    return load_with_sources(folder)[0]
+    """Reads and checks the scenario in a folder. It runs nothing and needs no engine.
+
+    It reads scenario.yaml (or scenario.yml) and the package lists, patches and references that this names. From then
+    on, the farm's output in this process leaves out the secrets that the scenario holds.
+
+    Args:
+        folder: The scenario's folder, which need not be in a workspace. Its name is the scenario's name.
+            `Workspace.scenario` loads one by that name instead.
+
+    Returns:
+        The scenario, with its reported setup first and then its reductions.
+
+    Raises:
+        BadInput: For the first thing that is wrong in those files. Its `file` and `line` give the place, and its
+            `hint` says how to correct it.
+    """
+    scenario, _ = load_with_sources(folder)
+    return scenario
 
 
 def load_with_sources(folder: Path) -> tuple[Scenario, list[str]]:
-    """The scenario, and the files of its folder that decide what it is."""
+    """Returns a scenario, and the files that it was read from as paths from its folder."""
     folder = Path(os.path.abspath(folder))
-    _refuse_undecodable(folder)
-    file, files = scenario_file(folder), NamedFiles(folder)
+    _check_name_is_utf8(folder)
+    file = scenario_file(folder)
+    files = NamedFiles(folder)
     source = read_text(file, MAX_BYTES, "scenario file")
     root = parse_document(source, file)
-    # Reductions inherit `expect`, so their node is kept and read last.
-    keys = {**_SCENARIO_KEYS, **_setup_keys(files, None), "reductions": lambda node: node}
+
+    # Reductions inherit `expect`, so their node is kept as it is and read last.
+    keys = {**_SCENARIO_KEYS, **_setup_keys(files, None), "reductions": _keep_node}
     fields = read_versioned_fields(root, FORMAT, keys, required=["title", "image", "launch", "expect"])
-    about = {key: fields.pop(key) for key in _SCENARIO_KEYS if key in fields}
-    reductions_node = fields.pop("reductions", None)
-    reported = _setup(REPORTED, fields, root)
-    reductions = _reductions(reductions_node, files, reported.expect) if reductions_node else ()
-    scenario = Scenario(name=folder.name, folder=folder, text=source, setups=(reported, *reductions), **about)
+    scenario_fields = {key: fields.pop(key) for key in _SCENARIO_KEYS if key in fields}
+    reductions = fields.pop("reductions", None)
+    reported = _build_setup(REPORTED, fields, root)
+    setups = [reported]
+    if reductions is not None:
+        setups += _read_reductions(reductions, files, reported.expect)
+
+    logger.debug("loaded %s, with the setups %s", file, [setup.name for setup in setups])
+    scenario = Scenario(name=folder.name, folder=folder, text=source, setups=tuple(setups), **scenario_fields)
     return scenario, [file.name, *files.found]
 
 
-def _refuse_undecodable(folder: Path) -> None:
-    """A zip file made on a Chinese Windows unpacks to names in GBK."""
+def _check_name_is_utf8(folder: Path) -> None:
+    """Refuses a folder whose name is not UTF-8. A zip file made on a Chinese Windows unpacks to names in GBK."""
     if printable(folder.name) != folder.name:
-        raise BadInput(f"the folder's name is not UTF-8; rename it to {decode(os.fsencode(folder.name))}", file=folder)
+        as_gbk = os.fsencode(folder.name).decode("gb18030", "replace")
+        raise BadInput("the folder's name is not UTF-8", file=folder, hint=f"rename it to {as_gbk}")
+
+
+def _keep_node(node: Node) -> Node:
+    return node
 
 
 def _setup_keys(files: NamedFiles, inherited: Expect | None) -> Keys:
-    fix_keys = change_keys(files.locate)
+    """Returns all the keys of a setup. `inherited` is the `expect` that a reduction starts from."""
     return {
         **_SETUP_KEYS,
         "snapshot": scalar(lambda name: read_snapshot(files.locate(name))),
-        "reference": partial(_reference, files),
+        "reference": partial(_read_reference, files),
         "expect": lambda node: read_expect(node, inherited),
-        "fixes": mapping_of(lambda node: build_change(node, read_fields(node, fix_keys)), key=parse_name),
+        "fixes": mapping_of(partial(_read_fix, files), key=parse_name),
     }
 
 
-def _reference(files: NamedFiles, node: Node) -> Reference:
-    tolerance = read_fields(node, {"file": text, "tolerance": number}, required=["file"]).get("tolerance")
+def _read_fix(files: NamedFiles, node: Node) -> Change:
+    return build_change(node, read_fields(node, change_keys(files.locate)))
+
+
+def _read_reference(files: NamedFiles, node: Node) -> Reference:
+    fields = read_fields(node, {"file": text, "tolerance": number}, required=["file"])
+    tolerance = fields.get("tolerance")
     if tolerance is not None and tolerance < 0:
-        raise node.at("tolerance").error("cannot be negative")
-    return scalar(partial(read_reference, files, tolerance=tolerance))(node.at("file"))
+        raise node.at("tolerance").error("cannot be negative", hint="give 0 or more, or remove it")
+
+    def read_file(name: str) -> Reference:
+        path = files.locate(name, must_exist=False)  # `record` writes it
+        recorded = None
+        if path.exists():
+            recorded = read_text(path, MAX_NAMED_FILE_BYTES, "reference")
+        return Reference(os.path.relpath(path, files.folder), tolerance, recorded)
+
+    return scalar(read_file)(node.at("file"))
 
 
-def _setup(name: str, fields: dict[str, Any], node: Node) -> Setup:
+def _build_setup(name: str, fields: dict[str, Any], node: Node) -> Setup:
     setup = Setup(name=name, **fields)
     remember(secrets_of_setup(setup))
     check_observable(setup, node)
     return setup
 
 
-def _reductions(node: Node, files: NamedFiles, expect: Expect) -> tuple[Setup, ...]:
+def _read_reductions(node: Node, files: NamedFiles, expect: Expect) -> list[Setup]:
     keys = _setup_keys(files, expect)
     defaults = {"expect": expect, "stand_in": GENERIC_STAND_IN}
-    setups: dict[str, Setup] = {}
-    for name, entry in mapping_of(lambda entry: entry, key=_reduction_name)(node).items():
-        if twin := setups.get(name.casefold()):  # their locks would be one file on Windows and macOS
-            raise entry.error(f"differs from '{twin.name}' only in letter case; rename one")
+    entries = mapping_of(_keep_node, key=_parse_reduction_name)(node)
+    by_folded_name: dict[str, Setup] = {}
+    for name, entry in entries.items():
+        earlier = by_folded_name.get(name.casefold())
+        if earlier:  # their locks would be one file on Windows and macOS
+            raise entry.error(f"differs from '{earlier.name}' only in letter case", hint="rename one")
         fields = read_fields(entry, keys, required=["image", "launch"])
-        setups[name.casefold()] = _setup(name, defaults | fields, entry)
-    return tuple(setups.values())
+        by_folded_name[name.casefold()] = _build_setup(name, defaults | fields, entry)
+    return list(by_folded_name.values())
 
 
-def _reduction_name(written: str) -> str:
+def _parse_reduction_name(written: str) -> str:
     if written.casefold() == REPORTED:
-        raise BadInput(f"'{REPORTED}' is the name of the top-level setup; give the reduction another")
-    if len(parse_name(written).encode()) > 200:
-        raise BadInput("the name is too long for its lock file; shorten it")
-    return written
+        raise BadInput(f"'{REPORTED}' is the name of the top-level setup", hint="give the reduction another")
+    name = parse_name(written)
+    if len(name.encode()) > _LONGEST_REDUCTION_NAME_BYTES:
+        raise BadInput("the name is too long for its lock file", hint="shorten it")
+    return name

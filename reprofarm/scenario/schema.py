@@ -1,4 +1,9 @@
-"""What a scenario is once loaded: units parsed, defaults filled in, everything checked."""
+"""What a scenario is once loaded: units parsed, defaults filled in, everything checked.
+
+A field has the name of its key in scenario.yaml, unless its class says otherwise. These values are stored with each
+result and go into cache keys. So never rename or reorder a field, and add a new one last, with a default.
+`conditions.py` lists the steps for adding a condition to `Bug`.
+"""
 
 from datetime import datetime
 from pathlib import Path
@@ -6,28 +11,45 @@ from typing import Any, Literal
 
 from reprofarm.value import Value
 
-FORMAT = 1
-REPORTED = "reported"
+FORMAT = 1  # the newest `format` of scenario.yaml that this version reads
+REPORTED = "reported"  # the name of the setup that the file's top-level keys make up
 
 Network = Literal["none", "isolated", "open"]
 Need = Literal["ipc-host", "ptrace", "seccomp-unconfined"]
 
 
 class Hardware(Value, frozen=True):
-    """A request for devices. What is left out matches anything."""
+    """A request for devices. What is left out matches anything.
+
+    Attributes:
+        vendor: One of `vendors.VENDOR_NAMES`, such as "amd" or "hygon".
+        model: The card's name, such as "MI308X".
+        arch: The card's architecture in lower case, such as "gfx942".
+        count: How many whole cards, or how many partitions if `partition` is set.
+        min_vram: The least memory of each card or partition, in bytes.
+        driver: The reporter's driver version. A mismatch only warns.
+        exclusive: Whether the run takes the whole machine.
+        partition: Whether `count` is a number of partitions.
+    """
 
     vendor: str | None = None
     model: str | None = None
     arch: str | None = None
     count: int = 1
-    min_vram: int | None = None  # bytes, for each card or partition
+    min_vram: int | None = None
     driver: str | None = None
     exclusive: bool = False
     partition: bool = False
 
 
 class Metric(Value, frozen=True):
-    """A number in the log, captured by the first group of `regex`, that is on the wrong side of a limit."""
+    """The condition that a number in the log is on the wrong side of a limit. Exactly one limit is set.
+
+    Attributes:
+        regex: Its first group captures the number.
+        below: The condition holds if the number is under this.
+        above: The condition holds if the number is over this.
+    """
 
     regex: str
     below: float | None = None
@@ -35,14 +57,30 @@ class Metric(Value, frozen=True):
 
 
 class Bug(Value, frozen=True, omit_defaults=True):
-    """The conditions that make a run a reproduction. All that are given must hold."""
+    """The conditions of `expect.bug`. A run reproduces the bug when all that are given hold.
+
+    Each field is one condition, and its default means "not given". To add one, follow the steps in `conditions.py`.
+
+    Attributes:
+        exception: An error of this class is in one of the log's chains of errors.
+        message: That error's text holds this. Without `exception`, any error's text may.
+        log: The log holds this text.
+        regex: This regular expression matches in the log.
+        exit: The launch exits with this code.
+        signal: The launch or one of its workers dies of this signal, which is always spelled like "SIGSEGV".
+        status: A probe gets this HTTP status.
+        reply: A model's reply is degenerate, or diverges from the setup's `reference`.
+        min_share: At least this share of the replies meets `reply`. It is above 0 and at most 1.
+        metric: A number in the log is past a limit.
+        hang: A script still runs at its timeout, or a server's probe times out.
+    """
 
     exception: str | None = None
     message: str | None = None
     log: str | None = None
     regex: str | None = None
     exit: int | None = None
-    signal: str | None = None  # always spelled like SIGSEGV
+    signal: str | None = None
     status: int | None = None
     reply: Literal["degenerate", "diverged"] | None = None
     min_share: float | None = None
@@ -51,19 +89,44 @@ class Bug(Value, frozen=True, omit_defaults=True):
 
 
 class Healthy(Value, frozen=True, omit_defaults=True):
-    """What a clean run must also show."""
+    """The conditions of `expect.healthy`: what a clean run must show, besides not failing.
+
+    Attributes:
+        log: The log holds this text.
+        regex: This regular expression matches in the log.
+    """
 
     log: str | None = None
     regex: str | None = None
 
 
 class Expect(Value, frozen=True):
+    """How to tell a setup's outcomes apart.
+
+    Attributes:
+        bug: What makes a run `reproduced`.
+        healthy: What a run must also show to be `clean`.
+    """
+
     bug: Bug
     healthy: Healthy = Healthy()
 
 
 class Probe(Value, frozen=True, omit_defaults=True):
-    """One request to a server: exactly one of `chat`, `http` and `run` is set."""
+    """One check of a server that is ready. Exactly one of `chat`, `http` and `run` is set.
+
+    Attributes:
+        chat: A prompt for the server's OpenAI-compatible API.
+        http: A path at the server's origin, or a whole URL.
+        run: A shell command, which must exit with code 0.
+        model: The model that a `chat` probe asks for.
+        params: Further fields of a `chat` probe's request, such as `temperature`.
+        json: The body of an `http` probe, which makes it a POST.
+        contains: Text that the answer must hold.
+        timeout: How many seconds it may take. None means the setup's own timeout.
+        repeat: How many times it is made.
+        concurrency: How many of those are made at once.
+    """
 
     chat: str | None = None
     http: str | None = None
@@ -78,23 +141,50 @@ class Probe(Value, frozen=True, omit_defaults=True):
 
 
 class Replies(Value, frozen=True):
-    """Where a script writes model replies."""
+    """Where a script writes a model's replies.
+
+    Attributes:
+        file: A path or a glob, from the folder that the launch starts in.
+        field: The field of each JSON record that holds the reply.
+    """
 
     file: str
     field: str = "response"
 
 
 class Reference(Value, frozen=True, omit_defaults=True):
-    """The replies of a good run, to compare later ones with."""
+    """The replies of a good run, to compare later ones with.
+
+    Attributes:
+        file: The file that holds them, from the scenario's folder.
+        tolerance: How far a log-probability may move. With 0 the texts must also be equal. None means the default.
+        recorded: The file's text, or None if it does not exist yet. It is no key of the file.
+        is_being_recorded: Whether this run makes the reference, and so is compared with none. It is no key either.
+    """
 
     file: str
     tolerance: float | None = None
-    recorded: str | None = None  # the file's text, if it exists yet
+    recorded: str | None = None
     is_being_recorded: bool = False
 
 
 class Change(Value, frozen=True, omit_defaults=True):
-    """A difference from a setup: a named fix, a pool's stack, or one made on the spot."""
+    """A difference from a setup: a scenario's named fix, a pool's stack, or one made of flags.
+
+    Pass one to `repro` or `verify`, as in `verify(farm, "scenario-001", change=Change(pins=("vllm==0.5.1",)))`.
+    What is left out stays as the setup has it. The constructor checks nothing, so give values in their loaded form.
+
+    Attributes:
+        pins: PEP 508 requirements. Each replaces the setup's pin of the same package, or is added.
+        as_of: A time in UTC. What is not pinned resolves again, as it did then.
+        env: Variables to set over the setup's. A value of None unsets one.
+        image: Another base image. It drops the setup's vendor pins, those with a `+local` version.
+        launch: Another shell command.
+        hardware: Another request for devices.
+        assets: Mounts to add to the setup's, from a path in the container to an address such as "hf:OWNER/NAME".
+        patch: The text of a unified diff, applied to the installed packages. In a file, the key names the diff's file.
+        keep_count: Whether the setup's count of devices stays. The loader sets it when `hardware` gives no count.
+    """
 
     pins: tuple[str, ...] = ()
     as_of: datetime | None = None
@@ -103,26 +193,55 @@ class Change(Value, frozen=True, omit_defaults=True):
     launch: str | None = None
     hardware: Hardware | None = None
     assets: dict[str, str] = {}
-    patch: str | None = None  # the diff's text, read from the file that the user named
-    keep_count: bool = False  # `hardware` gave no count, so the setup's stays
+    patch: str | None = None
+    keep_count: bool = False
 
 
 class Setup(Value, frozen=True, omit_defaults=True):
-    """One way to run a scenario: as reported, or a reduction."""
+    """One way to run a scenario: as it was reported, or a reduction that shows the same cause on cheaper hardware.
+
+    Attributes:
+        name: "reported", or the reduction's name.
+        image: A folder of images/, or an image reference.
+        launch: The shell command to run. It starts in a writable copy of the scenario's folder.
+        expect: What the bug looks like, and what health looks like.
+        stand_in: What this setup puts in place of the reporter's own. Every answer repeats it.
+        missing: What must be filled in before it can run.
+        hardware: The devices that it needs, or None for none.
+        pins: PEP 508 requirements as they were written, one to a package.
+        snapshot: The reporter's versions by canonical package name. In the file, the key names a package list.
+        as_of: What is not pinned resolves as it did at this time, in UTC. A bare date is that day's last second.
+        apt: Debian packages.
+        build: Shell steps that run as the image is built.
+        patches: The texts of unified diffs. It is no key of the file: only a change adds them.
+        env: Variables of the run. A value of None unsets one.
+        assets: Read-only mounts, from a path in the container to an address such as "hf:OWNER/NAME".
+        ready: A URL. With it the launch is a server, and the probes follow once the URL answers.
+        probes: The checks of that server.
+        replies: Where a script writes a model's replies.
+        reference: The replies of a good run.
+        artifacts: Globs of the files to keep with the result.
+        caches: Paths to keep between runs, such as kernel caches.
+        fixes: Named changes that should remove the bug.
+        needs: Privileges, which the pool must grant.
+        memory: The limit on memory, in bytes.
+        timeout, ready_timeout, network, shm: As the file gives them. Their defaults depend on `hardware`, which a
+            change may add, so read them through the properties.
+    """
 
     name: str
     image: str
     launch: str
     expect: Expect
     stand_in: str | None = None
-    missing: tuple[str, ...] = ()  # what must be filled in before it can run
+    missing: tuple[str, ...] = ()
     hardware: Hardware | None = None
     pins: tuple[str, ...] = ()
-    snapshot: dict[str, str] = {}  # canonical package name -> version, read from the file that the user named
-    as_of: datetime | None = None  # in UTC; a bare date is the last second of that day
+    snapshot: dict[str, str] = {}
+    as_of: datetime | None = None
     apt: tuple[str, ...] = ()
     build: tuple[str, ...] = ()
-    patches: tuple[str, ...] = ()  # only a change adds these
+    patches: tuple[str, ...] = ()
     env: dict[str, str | None] = {}
     assets: dict[str, str] = {}
     ready: str | None = None
@@ -134,7 +253,6 @@ class Setup(Value, frozen=True, omit_defaults=True):
     fixes: dict[str, Change] = {}
     needs: tuple[Need, ...] = ()
     memory: int | None = None
-    # Unset, these depend on `hardware`, which a change may add: read them through the properties below.
     timeout: float | None = None
     ready_timeout: float | None = None
     network: Network | None = None
@@ -142,27 +260,53 @@ class Setup(Value, frozen=True, omit_defaults=True):
 
     @property
     def run_seconds(self) -> float:
-        return self.timeout or (1800 if self.hardware else 600)
+        """Returns how long the run may take: `timeout`, or else 10 minutes, and 30 with hardware."""
+        if self.timeout:
+            return self.timeout
+        return 1800 if self.hardware else 600
 
     @property
     def ready_seconds(self) -> float:
-        return self.ready_timeout or (1800 if self.hardware else 300)
+        """Returns how long a server may take to start: `ready_timeout`, or else 5 minutes, and 30 with hardware."""
+        if self.ready_timeout:
+            return self.ready_timeout
+        return 1800 if self.hardware else 300
 
     @property
     def network_mode(self) -> Network:
-        return self.network or ("isolated" if self.hardware else "none")
+        """Returns the run's network: `network`, or else none, and an isolated one with hardware."""
+        if self.network:
+            return self.network
+        return "isolated" if self.hardware else "none"
 
     @property
     def shm_bytes(self) -> int | None:
-        return self.shm or (16 * 2**30 if self.hardware else None)
+        """Returns the size of /dev/shm: `shm`, or else 16 GiB with hardware. None leaves it to the engine."""
+        if self.shm:
+            return self.shm
+        return 16 * 2**30 if self.hardware else None
 
 
 class Scenario(Value, frozen=True):
+    """One reported bug, and the setups that show it. `load_scenario` makes one from a folder of scenarios/.
+
+    Attributes:
+        name: The folder's name.
+        folder: The folder's absolute path.
+        text: scenario.yaml as it was read.
+        title: One line that names the bug.
+        setups: The reported setup first, then the reductions in the file's order.
+        source: Where the bug was reported.
+        status: "fixed" if a current stack must not show the bug any more.
+        tags: Words to select it by.
+        assumed: What the report does not say and the scenario supposes, a sentence each.
+    """
+
     name: str
     folder: Path
-    text: str  # scenario.yaml as it was read
+    text: str
     title: str
-    setups: tuple[Setup, ...]  # the reported one first, then the reductions in the file's order
+    setups: tuple[Setup, ...]
     source: str | None = None
     status: Literal["open", "fixed"] = "open"
     tags: tuple[str, ...] = ()

@@ -1,6 +1,6 @@
 import pytest
 
-from reprofarm.scenario.package_lists import parse_package_list
+from reprofarm.scenario.pins import parse_package_list
 
 LISTS = {
     "pip list": "Package    Version\n---------- -------\nFlash_Attn 2.0.4+das.1\nnumpy      1.26.4  /src/numpy\n",

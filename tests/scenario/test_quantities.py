@@ -1,7 +1,7 @@
 import pytest
 
 from reprofarm.errors import BadInput
-from reprofarm.scenario.quantities import parse_duration, parse_moment, parse_share, parse_size
+from reprofarm.scenario.values import parse_duration, parse_moment, parse_share, parse_size
 
 YEAR_FIRST = ["2024-06-13", "2024/6/13", "2024.6.13", "20240613", "2024年6月13日", "２０２４－０６－１３"]
 YEAR_LAST = ["13/06/2024", "6/13/2024", "13-Jun-2024", "June 13th, 2024"]

@@ -11,7 +11,7 @@ from packaging.version import Version
 from reprofarm.errors import BadInput
 from reprofarm.scenario.changes import change_from_flags, describe_change
 from reprofarm.scenario.loading import load_scenario
-from reprofarm.scenario.package_lists import parse_package_list
+from reprofarm.scenario.pins import parse_package_list
 from reprofarm.scenario.pool_loading import load_pool
 from reprofarm.scenario.schema import Setup
 
@@ -65,6 +65,7 @@ def test_a_mutated_scenario_fits_the_schema_or_is_refused_with_a_line(sample, se
     scenarios, refusals = outcomes(sample / "scenario.yaml", lambda: load_scenario(sample), seed)
     assert scenarios and refusals
     assert all(refusal.file == sample / "scenario.yaml" and refusal.line for refusal in refusals)
+    assert all(refusal.hint for refusal in refusals)
     for scenario in scenarios:
         assert msgspec.json.decode(msgspec.json.encode(scenario.setups), type=tuple[Setup, ...]) == scenario.setups
 
@@ -96,6 +97,7 @@ def test_a_mutated_flag_is_a_change_or_is_named(flag, good):
             change = change_from_flags(**{flag: [written] if flag in ("pins", "env") else written})
         except BadInput as refusal:
             assert refusal.problem.startswith("--")
+            assert refusal.hint
         else:
             assert "\n" not in describe_change(change)
             assert all(Requirement(pin).name for pin in change.pins)

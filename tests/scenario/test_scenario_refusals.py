@@ -115,11 +115,12 @@ REFUSALS = [
 ]
 
 
-@pytest.mark.parametrize(("lines", "line", "mend"), REFUSALS, ids=[lines[:40] for lines, _, _ in REFUSALS])
-def test_a_bad_file_gets_its_line_and_the_mend(load, tmp_path, lines, line, mend):
+@pytest.mark.parametrize(("lines", "line", "message"), REFUSALS, ids=[lines[:40] for lines, _, _ in REFUSALS])
+def test_a_bad_file_gets_its_line_and_a_hint(load, tmp_path, lines, line, message):
     with pytest.raises(BadInput) as refusal:
         load(lines)
-    assert mend in refusal.value.problem
+    assert message in refusal.value.problem
+    assert refusal.value.hint
     assert (refusal.value.file, refusal.value.line) == (tmp_path / "scenario.yaml", line)
 
 
