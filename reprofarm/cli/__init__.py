@@ -1,1 +1,1 @@
-"""The invoke tasks. Each parses its flags, calls a study, and shows the answer."""
+"""The command line. Each task parses its flags, calls a study or another job, and returns the answer to show."""

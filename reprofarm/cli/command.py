@@ -1,29 +1,43 @@
-"""What all tasks share: `--json`, the exit codes, and errors without tracebacks."""
+"""What the tasks share, and how one is declared.
 
+A task is a function whose parameters are its arguments, and which returns an Answer:
+
+    @command("show", name="A folder of scenarios/.")
+    def show(name: str, *, setup: str | None = None) -> Answer:
+        '''Show a scenario.
+
+        Example: show scenario-001
+        '''
+
+The docstring is the task's help. Keyword-only parameters are flags, and the others are positional arguments. A flag's
+default gives its kind: False is a switch, `()` may be repeated, and a number takes a number. Add a new task to `TASKS`
+in program.py. A task imports what it needs when it starts, so that no task waits for the imports of all the others.
+"""
+
+import argparse
 import inspect
 import os
-import platform
-import shlex
-import signal
-import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from invoke.exceptions import Exit
-from invoke.tasks import Task
+if TYPE_CHECKING:
+    from reprofarm.studies.farm import Farm
 
-from reprofarm import VERSION
-from reprofarm.cli.start import INTERRUPTED, raise_on_ctrl_c
-from reprofarm.errors import FarmError
-from reprofarm.redaction import output_redactor
-from reprofarm.verbose import get_logger, show_log
+# The exit codes
+HOPED_FOR = 0  # the answer that the task was run for, such as `reproduced` or `fixed`
+ANOTHER_ANSWER = 1
+BAD_INPUT = 2
+NO_ANSWER = 3  # blocked, unproven, or a failure of the farm
 
-logger = get_logger(__name__)
-
-HOPED_FOR, ANOTHER_ANSWER, BAD_INPUT, NO_ANSWER = 0, 1, 2, 3
-
-_COMMON_HELP = {
+# The flags that every task takes, with their help. `program.run_task` handles them.
+COMMON_FLAGS = {
+    "json": "Print one JSON object. Progress goes to standard error.",
+    "verbose": "Log what the farm does, and the cause of any error, to standard error. Secrets are removed.",
+}
+# The help of the parameters that several tasks have. A task may give its own instead.
+_SHARED_HELP = {
     "name": "A folder of scenarios/.",
     "setup": "The setup to use. By default, the first in the file that the pool can run.",
     "runner": "The runner to use. By default, the first in the pool that fits.",
@@ -34,130 +48,110 @@ _COMMON_HELP = {
     "patch": "Apply a diff to the installed packages.",
     "hardware": "Ask for other hardware: MI308X, or vendor=amd,model=MI308X,count=2.",
     "as_of": "Resolve what is not pinned as of this UTC day or time.",
-    "json": "Print one JSON object. Progress goes to standard error.",
-    "verbose": "Log what the farm does, and the cause of any error, to standard error. Secrets are removed.",
 }
 
 
 class Answer(NamedTuple):
+    """What a task returns."""
+
     content: object  # what --json prints
-    show: Callable[[], None]
+    show: Callable[[], None]  # prints it for a person
     exit_code: int = HOPED_FOR
 
 
+@dataclass(frozen=True)
+class TaskDefinition:
+    """A task: its name, its function, and the help of each of the function's parameters."""
+
+    name: str
+    function: Callable[..., Answer]
+    help: Mapping[str, str]
+
+    @property
+    def description(self) -> str:
+        """Returns the function's docstring: a summary line, and then an example."""
+        return inspect.getdoc(self.function) or ""
+
+    @property
+    def summary(self) -> str:
+        """Returns the line that the list of tasks shows."""
+        return self.description.partition("\n")[0]
+
+    @property
+    def parameters(self) -> list[inspect.Parameter]:
+        """Returns the function's parameters, and then one for each of the common flags."""
+        own = inspect.signature(self.function).parameters.values()
+        common = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=False) for name in COMMON_FLAGS]
+        return [*own, *common]
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> list[argparse.Action]:
+        """Adds the task's arguments and flags to a parser, and returns them."""
+        actions = []
+        for parameter in self.parameters:
+            help_text = self.help[parameter.name].replace("%", "%%")
+            if parameter.kind is parameter.KEYWORD_ONLY:
+                flag = "--" + parameter.name.replace("_", "-")
+                actions.append(parser.add_argument(flag, help=help_text, **_flag_options(parameter)))
+            else:
+                actions.append(parser.add_argument(parameter.name, help=help_text, **_positional_options(parameter)))
+        return actions
+
+
+def command(name: str, /, **own_help: str) -> Callable[[Callable[..., Answer]], TaskDefinition]:
+    """Returns a decorator that makes a task of a function. The keyword arguments are the help of its parameters."""
+
+    def define(function: Callable[..., Answer]) -> TaskDefinition:
+        known_help = _SHARED_HELP | own_help
+        parameter_help = {parameter: known_help[parameter] for parameter in inspect.signature(function).parameters}
+        return TaskDefinition(name, function, parameter_help | COMMON_FLAGS)
+
+    return define
+
+
 def exit_code_of(verdict: str, hoped_for: str) -> int:
+    """Returns the exit code for a verdict, given the verdict that the task was run for."""
     if verdict == hoped_for:
         return HOPED_FOR
-    return NO_ANSWER if verdict in ("blocked", "error", "unproven") else ANOTHER_ANSWER
+    if verdict in ("blocked", "error", "unproven"):
+        return NO_ANSWER
+    return ANOTHER_ANSWER
 
 
-def command(name: str, /, **help: str) -> Callable[[Callable[..., Answer]], Task[Any]]:
-    """Makes an invoke task of a function that returns an Answer. Its keyword-only parameters are the flags."""
+def open_farm() -> "Farm":
+    """Returns the farm of the current workspace, which shows its progress on standard error."""
+    from reprofarm.studies.farm import Farm
+    from reprofarm.views.live_progress import LiveProgress
 
-    def make_task(answer: Callable[..., Answer]) -> Task[Any]:
-        def body(context: object, *arguments: Any, json: bool = False, verbose: bool = False, **flags: Any) -> None:
-            with reporting_errors(json):
-                raise_on_ctrl_c()
-                if verbose:
-                    _start_log()
-                given = answer(*arguments, **flags)
-                print_json(given.content) if json else given.show()
-                sys.stdout.flush()
-            if given.exit_code:
-                raise Exit(code=given.exit_code)
-
-        own = inspect.signature(answer).parameters
-        body.__doc__, body.__name__ = answer.__doc__, name
-        body.__signature__ = _with_context_and_json(own)  # type: ignore[attr-defined]
-        return Task(
-            body,
-            name=name,
-            auto_shortflags=False,
-            iterable=[key for key, parameter in own.items() if parameter.default == ()],
-            help={key: {**_COMMON_HELP, **help}[key] for key in (*own, "json", "verbose")},
-        )
-
-    return make_task
+    return Farm(progress=LiveProgress())
 
 
-def _with_context_and_json(own: Mapping[str, inspect.Parameter]) -> inspect.Signature:
-    context = inspect.Parameter("context", inspect.Parameter.POSITIONAL_ONLY)
-    json = inspect.Parameter("json", inspect.Parameter.KEYWORD_ONLY, default=False)
-    verbose = inspect.Parameter("verbose", inspect.Parameter.KEYWORD_ONLY, default=False)
-    return inspect.Signature([context, *own.values(), json, verbose])
+def read_input(file: str, limit: int, what: str) -> str:
+    """Reads the text file that an argument names, or standard input for `-`."""
+    from reprofarm.text import read_text
+
+    if file == "-":
+        file = "/dev/stdin"
+    return read_text(Path(file), limit, what)
 
 
-def _start_log() -> None:
-    """Turns the log on, and opens it with what a bug report needs."""
-    from reprofarm.scenario.workspace import Workspace
-
-    show_log()
-    logger.debug("reprofarm %s, Python %s at %s", VERSION, platform.python_version(), sys.executable)
-    logger.debug("command line: %s", shlex.join(_redact_argument(word) for word in sys.argv))
-    try:
-        workspace = Workspace.find()
-        logger.debug("workspace: %s", workspace.root)
-        logger.debug("pool file: %s", workspace.pool_file() or "none, so the pool is this machine")
-    except FarmError as error:
-        logger.debug("%s", error)  # a task that needs them reports this itself
+def absolute_path(argument: str) -> Path:
+    """Returns the absolute path that an argument names. A shell leaves the `~` in `--out=~/site` unexpanded."""
+    return Path(os.path.abspath(os.path.expanduser(argument)))
 
 
-def _redact_argument(word: str) -> str:
-    """Redacts one argument. In NAME=VALUE the value is the whole rest, which a joined command line would not show."""
-    redactor = output_redactor()
-    name, equals, value = word.partition("=")
-    if not equals:
-        return redactor.text(word)
-    if name.startswith("--"):
-        return f"{name}={_redact_argument(value)}"
-    return redactor.text(f"{name}={redactor.data(value, name)}")
+def _flag_options(parameter: inspect.Parameter) -> dict[str, Any]:
+    default = parameter.default
+    if default is False:
+        return {"action": "store_true"}
+    if default == ():
+        return {"action": "append", "default": []}
+    if isinstance(default, int) or parameter.annotation == int | None:
+        return {"default": default, "type": int}
+    return {"default": default}
 
 
-@contextmanager
-def reporting_errors(as_json: bool) -> Iterator[None]:
-    """invoke would exit 1 for each of these, and 1 is an answer."""
-    _unwind_on(signal.SIGTERM, signal.SIGHUP)
-    try:
-        yield
-    except FarmError as error:
-        logger.debug("the task ended with an error", exc_info=True)
-        _fail(str(error), error.exit_code, as_json)
-    except KeyboardInterrupt:
-        logger.debug("the task was interrupted", exc_info=True)
-        _fail("interrupted", INTERRUPTED, as_json)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        raise Exit(code=NO_ANSWER) from None
-    except Exception as error:  # noqa: BLE001 - the one place where a crash of ours becomes exit 3
-        if isinstance(error.__cause__, KeyboardInterrupt):  # Python wraps one that comes while a class is being made
-            _fail("interrupted", INTERRUPTED, as_json)
-        import traceback
-
-        from reprofarm.views.terminal import plain
-
-        print(plain(traceback.format_exc()), end="", file=sys.stderr)
-        _fail(f"reprofarm crashed, which is a bug in it: {error!r}", NO_ANSWER, as_json)
-
-
-def _unwind_on(*signals: signal.Signals) -> None:
-    """A CI job is cancelled by signal, and should clean up as Ctrl-C does. `nohup` is respected."""
-    for number in signals:
-        if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, signal.default_int_handler)
-
-
-def _fail(message: str, exit_code: int, as_json: bool) -> None:
-    from reprofarm.views.terminal import plain
-
-    if as_json:
-        print_json({"error": message.encode(errors="replace").decode()})
-    print(f"error: {plain(message)}", file=sys.stderr)
-    raise Exit(code=exit_code)
-
-
-def print_json(content: object) -> None:
-    import msgspec
-
-    redacted = output_redactor().data(msgspec.to_builtins(content, enc_hook=str))
-    sys.stdout.flush()
-    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(redacted)) + b"\n")
+def _positional_options(parameter: inspect.Parameter) -> dict[str, Any]:
+    options: dict[str, Any] = {"metavar": parameter.name.upper()}
+    if parameter.default is not parameter.empty:
+        options.update(nargs="?", default=parameter.default)
+    return options

@@ -1,4 +1,4 @@
-"""The cells of the matrix as pytest's items."""
+"""Presents the cells of the matrix as pytest's items. `pytest_plugin.py` imports this once it finds a scenario."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -18,70 +18,99 @@ from reprofarm.studies.matrix.session import MatrixPool
 from reprofarm.views.junit import cell_details, cell_message
 from reprofarm.views.terminal import plain
 
-_BENCHES = pytest.StashKey[dict[Path, "_Bench"]]()
 
-
-class _Bench:
-    """One workspace, for one pytest session. Its cells are stored as a matrix, so a flaky bug's history counts."""
+class _WorkspaceSession:
+    """Runs one workspace's cells for one pytest session, and stores them as a matrix so that their history counts."""
 
     def __init__(self, root: Path, config: pytest.Config) -> None:
-        self.farm, self._cleanup = Farm(Workspace(root)), ExitStack()
-        self.session = MatrixPool(self.farm, runner=config.getoption("reprofarm_runner"))
+        self.farm = Farm(Workspace(root))
+        self.pool = MatrixPool(self.farm, runner=config.getoption("reprofarm_runner"))
+        self._cleanup = ExitStack()
         config.add_cleanup(self._cleanup.close)
 
-    @cached_property
-    def _journal(self) -> Journal:
-        journal = self._cleanup.enter_context(self.session.matrices.journal("pytest"))
-        self._cleanup.callback(lambda: journal.add(Closing(ended=datetime.now(UTC), set_aside=self.session.set_aside)))
-        return journal
-
     def run(self, planned: Planned) -> Cell:
-        [cell] = self.session.run([planned])
+        """Runs one cell, and adds it to the journal."""
+        [cell] = self.pool.run([planned])
         self._journal.add(cell)
         return cell
 
+    @cached_property
+    def _journal(self) -> Journal:
+        """Opens the journal on first use, so that a session that only collects stores nothing."""
+        journal = self._cleanup.enter_context(self.pool.matrices.journal("pytest"))
+        self._cleanup.callback(self._add_closing, journal)
+        return journal
+
+    def _add_closing(self, journal: Journal) -> None:
+        journal.add(Closing(ended=datetime.now(UTC), set_aside=self.pool.set_aside))
+
+
+_SESSIONS = pytest.StashKey[dict[Path, _WorkspaceSession]]()
+
 
 class ScenarioFile(pytest.File):
+    """A scenario.yaml, as a file of tests."""
+
     def collect(self) -> Iterator[pytest.Item]:
-        benches, root = self.config.stash.setdefault(_BENCHES, {}), self.path.parents[2]
+        """Yields an item for each of the scenario's cells, or one failing item if it cannot be loaded."""
         try:
-            bench = benches[root] = benches.get(root) or _Bench(root, self.config)
-            scenario = bench.farm.workspace.scenario(self.path.parent.name)
-            for variant in variants(scenario, bench.farm.pool.stacks):
-                for planned in bench.session.planner.cells(variant):
-                    yield CellItem.from_parent(self, name=planned.key.partition("/")[2], bench=bench, planned=planned)
+            session = self._workspace_session()
+            scenario = session.farm.workspace.scenario(self.path.parent.name)
+            for variant in variants(scenario, session.farm.pool.stacks):
+                for planned in session.pool.planner.cells(variant):
+                    name = planned.key.partition("/")[2]  # the file's path already names the scenario
+                    yield CellItem.from_parent(self, name=name, workspace_session=session, planned=planned)
         except FarmError as error:
-            # A failing item, since an error in collection would keep every other scenario from running.
+            # An error in collection would keep every other scenario from running.
             yield UnreadableItem.from_parent(self, name="load", problem=str(error))
+
+    def _workspace_session(self) -> _WorkspaceSession:
+        sessions = self.config.stash.setdefault(_SESSIONS, {})
+        root = self.path.parents[2]  # of ROOT/scenarios/NAME/scenario.yaml
+        if root not in sessions:
+            sessions[root] = _WorkspaceSession(root, self.config)
+        return sessions[root]
 
 
 class CellItem(pytest.Item):
-    def __init__(self, *, bench: _Bench, planned: Planned, **node: Any) -> None:
+    """One cell of the matrix, as a test."""
+
+    def __init__(self, *, workspace_session: _WorkspaceSession, planned: Planned, **node: Any) -> None:
         super().__init__(**node)
-        self._bench, self._planned = bench, planned
+        self._workspace_session = workspace_session
+        self._planned = planned
         self.extra_keyword_matches.update((*planned.scenario.tags, planned.scenario.title))
 
     def runtest(self) -> None:
-        cell = self._bench.run(self._planned)
-        self.add_report_section("call", "reprofarm", plain(cell_details(cell)))
-        stand_in = cell.stand_in and plain(cell.stand_in)
+        """Runs the cell. The test fails if the cell does, and is skipped if the cell is skipped or unsettled."""
+        cell = self._workspace_session.run(self._planned)
+        details = plain(cell_details(cell))
+        self.add_report_section("call", "reprofarm", details)
+        stand_in = cell.stand_in
+        if stand_in:
+            stand_in = plain(stand_in)
         self.user_properties += [("verdict", cell.verdict), ("outcome", cell.outcome), ("stand_in", stand_in)]
         if cell.outcome == "error" or cell.fails(self.config.getoption("reprofarm_strict")):
-            pytest.fail(plain(cell_details(cell)), pytrace=False)
+            pytest.fail(details, pytrace=False)
         if cell.outcome in ("skipped", "unsettled"):
             raise pytest.skip.Exception(plain(cell_message(cell)), _use_item_location=True)
 
     def reportinfo(self) -> tuple[Path, int, str]:
+        """Returns the place and the heading that pytest shows for this test."""
         return self.path, 0, self._planned.key
 
 
 class UnreadableItem(pytest.Item):
+    """A test that fails with the reason why its scenario cannot be loaded."""
+
     def __init__(self, *, problem: str, **node: Any) -> None:
         super().__init__(**node)
         self._problem = problem
 
     def runtest(self) -> None:
+        """Fails."""
         pytest.fail(plain(self._problem), pytrace=False)
 
     def reportinfo(self) -> tuple[Path, int, str]:
+        """Returns the place and the heading that pytest shows for this test."""
         return self.path, 0, self.path.parent.name

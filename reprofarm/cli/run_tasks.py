@@ -1,25 +1,18 @@
-"""Tasks that give a verdict. Each imports its study as it starts, so that no task pays for another."""
+"""The tasks that run scenarios and give verdicts."""
 
+import sys
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from reprofarm.cli.command import Answer, command, exit_code_of
+import msgspec
+
+from reprofarm.cli.command import BAD_INPUT, Answer, command, exit_code_of, open_farm, read_input
 from reprofarm.errors import BadInput
+from reprofarm.scenario.values import parse_duration, parse_flag, parse_share
 from reprofarm.verdict.sequential import DEFAULT_BUDGET
 
-if TYPE_CHECKING:
-    from reprofarm.studies.farm import Farm
-
 MAX_LOG_BYTES = 64 * 2**20
-
-
-def open_farm() -> "Farm":
-    from reprofarm.studies.farm import Farm
-    from reprofarm.views.live_progress import LiveProgress
-
-    return Farm(progress=LiveProgress())
 
 
 @command("repro", repeat="Run this many times, and give the bug's rate.")
@@ -80,20 +73,142 @@ def verify(
     from reprofarm.views.verification import show_verification
 
     change = change_from_flags(pins=pin, env=env, image=image, patch=patch, hardware=hardware, as_of=as_of)
-    rate = None if max_rate is None else _max_rate(max_rate)
+    rate = parse_flag("--max-rate", parse_share, max_rate)
     answer = study.verify(
         open_farm(), name, setup=setup, runner=runner, fix=fix, change=change, budget=budget, max_rate=rate
     )
     return Answer(answer, partial(show_verification, answer), exit_code_of(answer.verdict, "fixed"))
 
 
-def _max_rate(written: str) -> float:
-    from reprofarm.scenario.quantities import parse_share
+@command(
+    "matrix",
+    select="Only the scenarios whose name matches this glob. May be repeated.",
+    tag="Only the scenarios with this tag. May be repeated.",
+    stack="Only the cells under this stack of the pool. May be repeated.",
+    runner="Use only this runner.",
+    jobs="The most runs at once in the whole pool. By default, as many as its runners have slots.",
+    junit="Write the cells to this file as JUnit XML.",
+    resume="Run only the rest of the last matrix, if it was cut short.",
+    changed="Run only the cells whose inputs or driver changed since their last verdict.",
+    strict="Fail if a cell is blocked or unsettled.",
+    time_budget="Run the stalest cells first, and start none after this long, such as 6h.",
+    budget="The most runs, both sides counted, that confirm one changed verdict.",
+)
+def matrix(
+    *,
+    select: Sequence[str] = (),
+    tag: Sequence[str] = (),
+    stack: Sequence[str] = (),
+    runner: str | None = None,
+    jobs: int = 0,
+    junit: str | None = None,
+    resume: bool = False,
+    changed: bool = False,
+    strict: bool = False,
+    time_budget: str | None = None,
+    budget: int = DEFAULT_BUDGET,
+) -> Answer:
+    """Run every scenario, fix and stack on each kind of hardware in the pool.
 
-    try:
-        return parse_share(written)
-    except BadInput as error:
-        raise BadInput(f"--max-rate: {error}") from None
+    Example: matrix --tag vllm --changed --junit matrix.xml
+    """
+    from reprofarm.studies.farm import Farm
+    from reprofarm.studies.matrix import study
+    from reprofarm.views.junit import check_writable, write_junit
+    from reprofarm.views.matrix import matrix_json, show_matrix
+    from reprofarm.views.matrix_board import MatrixBoard
+
+    seconds = parse_flag("--time-budget", parse_duration, time_budget)
+    if junit is not None:
+        check_writable(Path(junit))
+    with MatrixBoard() as board:
+        answer = study.matrix(
+            Farm(progress=board),
+            select=select,
+            tags=tag,
+            stacks=stack,
+            runner=runner,
+            jobs=jobs or None,
+            resume=resume,
+            changed=changed,
+            strict=strict,
+            seconds=seconds,
+            budget=budget,
+            watcher=board,
+        )
+    if junit is not None:
+        write_junit(answer, Path(junit))
+    exit_code = exit_code_of(answer.verdict, "as-expected")
+    if answer.problems:
+        exit_code = BAD_INPUT
+    return Answer(matrix_json(answer), partial(show_matrix, answer), exit_code)
+
+
+@command("shell", name="A folder of scenarios/, or a past run: its id, the start of one, or its folder.")
+def shell(
+    name: str,
+    *,
+    setup: str | None = None,
+    runner: str | None = None,
+    fix: str | None = None,
+    pin: Sequence[str] = (),
+    env: Sequence[str] = (),
+    image: str | None = None,
+    patch: str | None = None,
+    hardware: str | None = None,
+    as_of: str | None = None,
+) -> Answer:
+    """Open a shell in the container of a setup or a past run. It exits with the shell's own code.
+
+    Example: shell scenario-004 --pin httpx==0.27.2
+    """
+    from reprofarm.admin.shell import find_shell_target
+    from reprofarm.scenario.changes import change_from_flags
+    from reprofarm.views.shell import show_shell_banner, stand_in_label
+
+    change = change_from_flags(pins=pin, env=env, image=image, patch=patch, hardware=hardware, as_of=as_of)
+    target = find_shell_target(open_farm(), name, setup=setup, runner=runner, fix=fix, change=change)
+    job = target.job
+    exit_code = target.runner.shell(job, partial(show_shell_banner, target), sys.stdout.buffer)
+    content = {
+        "scenario": job.scenario,
+        "setup": job.setup.name,
+        "stand_in": stand_in_label(target),
+        "id": target.run,
+        "runner": target.runner.config.name,
+        "image": job.environment.image,
+        "exit_code": exit_code,
+    }
+    return Answer(content, lambda: None, exit_code)
+
+
+@command(
+    "judge",
+    reply="A model's reply, or a file of them; - reads standard input.",
+    log="A log or a pasted report; - reads standard input.",
+    setup="The setup whose `expect` applies. By default, the reported one.",
+)
+def judge(name: str, *, log: str | None = None, reply: str | None = None, setup: str | None = None) -> Answer:
+    """Say whether a log or a reply shows a scenario's bug. Runs nothing.
+
+    Example: judge scenario-001 --log server.log
+    """
+    from reprofarm.scenario.workspace import Workspace, setups_named
+    from reprofarm.verdict.pasted import judge_log, judge_replies
+    from reprofarm.views.runs import show_offline_verdict
+
+    if (log is None) == (reply is None):
+        raise BadInput("give one file to judge: --log FILE or --reply FILE")
+    scenario = Workspace.find().scenario(name)
+    chosen = setups_named(scenario, setup)[0]
+    if log is not None:
+        judged = judge_log(chosen, read_input(log, MAX_LOG_BYTES, "log"))
+    else:
+        judged = judge_replies(chosen, read_input(str(reply), MAX_LOG_BYTES, "reply"))
+    content = {"scenario": scenario.name, "setup": chosen.name, "stand_in": chosen.stand_in}
+    content |= msgspec.to_builtins(judged)
+    show = partial(show_offline_verdict, scenario.name, judged)
+    return Answer(content, show, exit_code_of(judged.verdict, "reproduced"))
 
 
 @command("record")
@@ -112,8 +227,6 @@ def record(
 
     Example: record my-scenario --pin vllm==0.9.2
     """
-    import msgspec
-
     from reprofarm.scenario.changes import change_from_flags
     from reprofarm.studies import record as study
     from reprofarm.views.runs import show_recording
@@ -136,33 +249,3 @@ def diff(first: str, second: str) -> Answer:
     results = open_farm().results
     answer = compare_runs(results.find(first), results.find(second))
     return Answer(answer, partial(show_run_difference, answer))
-
-
-@command(
-    "judge",
-    reply="A model's reply, or a file of them; - reads standard input.",
-    log="A log or a pasted report; - reads standard input.",
-    setup="The setup whose `expect` applies. By default, the reported one.",
-)
-def judge(name: str, *, log: str | None = None, reply: str | None = None, setup: str | None = None) -> Answer:
-    """Say whether a log or a reply shows a scenario's bug. Runs nothing.
-
-    Example: judge scenario-001 --log server.log
-    """
-    import msgspec
-
-    from reprofarm.scenario.choice import setups_named
-    from reprofarm.scenario.workspace import Workspace
-    from reprofarm.text import read_text
-    from reprofarm.verdict.pasted import judge_log, judge_replies
-    from reprofarm.views.runs import show_offline_verdict
-
-    if (log is None) == (reply is None):
-        raise BadInput("give one file to judge: --log FILE or --reply FILE")
-    scenario = Workspace.find().scenario(name)
-    chosen = setups_named(scenario, setup)[0]
-    file, what, judge_text = (str(reply), "reply", judge_replies) if log is None else (log, "log", judge_log)
-    opinion = judge_text(chosen, read_text(Path("/dev/stdin" if file == "-" else file), MAX_LOG_BYTES, what))
-    content = {"scenario": scenario.name, "setup": chosen.name, "stand_in": chosen.stand_in}
-    show = partial(show_offline_verdict, scenario.name, opinion)
-    return Answer(content | msgspec.to_builtins(opinion), show, exit_code_of(opinion.verdict, "reproduced"))

@@ -1,11 +1,10 @@
-"""Tasks that look for a bug's cause. Each imports its study as it starts."""
+"""The tasks that look for a bug's cause."""
 
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from reprofarm.cli.command import Answer, command, exit_code_of
-from reprofarm.cli.run_tasks import open_farm
+from reprofarm.cli.command import Answer, command, exit_code_of, open_farm
 from reprofarm.errors import BadInput
 
 _SEARCH_HELP = {

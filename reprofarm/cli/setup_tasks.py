@@ -1,25 +1,131 @@
-"""Tasks that set the farm up."""
+"""The tasks that set a farm up and keep it in order: its machines, images, locks and workspace."""
 
 import os
 from functools import partial
 from pathlib import Path
 
-from reprofarm.cli.command import ANOTHER_ANSWER, HOPED_FOR, Answer, command
+from reprofarm.cli.command import ANOTHER_ANSWER, HOPED_FOR, NO_ANSWER, Answer, absolute_path, command, open_farm
 from reprofarm.errors import BadInput
+from reprofarm.scenario.values import parse_flag, parse_size
+from reprofarm.views.terminal import field, say
+
+
+@command("lock", fresh="Resolve from nothing, even if the lock is up to date.")
+def lock(name: str, *, setup: str | None = None, runner: str | None = None, fresh: bool = False) -> Answer:
+    """Resolve a setup's packages into SETUP.lock, without installing them.
+
+    Example: lock scenario-001 --setup cpu --fresh
+    """
+    from reprofarm.admin.preparation import choose_builder
+    from reprofarm.environment.locks.resolver import lock_path
+    from reprofarm.scenario.workspace import setups_named
+
+    farm = open_farm()
+    scenario = farm.workspace.scenario(name)
+    chosen, builder = choose_builder(farm, setups_named(scenario, setup), runner)
+    locked = builder.lock(scenario, chosen, fresh=fresh, must_write=True)
+    packages = {package_name: package.version for package_name, package in locked.packages.items()}
+    path = lock_path(scenario, chosen)
+    content = {"scenario": scenario.name, "setup": chosen.name, "path": path, "packages": packages}
+    return Answer(content, partial(say, f"{len(packages)} packages are locked in {path}"))
+
+
+@command("build")
+def build(name: str, *, setup: str | None = None, runner: str | None = None, fix: str | None = None) -> Answer:
+    """Build a setup's image, without running it.
+
+    Example: build scenario-001 --fix upgrade
+    """
+    from reprofarm.admin.preparation import choose_builder
+    from reprofarm.scenario.workspace import setups_with_fix
+
+    farm = open_farm()
+    scenario = farm.workspace.scenario(name)
+    chosen, builder = choose_builder(farm, setups_with_fix(scenario, setup, fix), runner)
+    change = chosen.fixes[fix] if fix else None
+    environment = builder.build(scenario, chosen, change)
+    content = {
+        "scenario": scenario.name,
+        "setup": chosen.name,
+        "image": environment.image,
+        "built": environment.built,
+        "base": environment.base,
+        "packages": environment.packages,
+    }
+    outcome = "Built" if environment.built else "Already built"
+    return Answer(content, partial(say, f"{outcome}: {environment.image} for {scenario.name}, setup {chosen.name}"))
+
+
+@command(
+    "gc",
+    preview="Only say what would be removed.",
+    images="The budget for the farm's images in each engine. By default 100g.",
+    wheels="The budget for the download cache, and for each runner's wheel cache. By default 30g.",
+    results="The budget for the workspace's results. By default 5g.",
+    models="The budget for fetched models. By default 2048g.",
+    caches="The budget for each engine's kernel caches. By default 50g.",
+    runner="Only this runner's engine, besides the results.",
+)
+def gc(
+    *,
+    preview: bool = False,
+    images: str | None = None,
+    wheels: str | None = None,
+    results: str | None = None,
+    models: str | None = None,
+    caches: str | None = None,
+    runner: str | None = None,
+) -> Answer:
+    """Remove the least recently used images, wheels, models, caches and results, down to their budgets.
+
+    Example: gc --images 40g --preview
+    """
+    from reprofarm.admin.gc import Budgets
+    from reprofarm.admin.gc import gc as collect_garbage
+    from reprofarm.views.gc import show_gc_result
+
+    given = {"images": images, "wheels": wheels, "results": results, "models": models, "caches": caches}
+    sizes = {}
+    for flag, written in given.items():
+        size = parse_flag(f"--{flag}", _parse_budget, written)
+        if size is not None:
+            sizes[flag] = size
+    collected = collect_garbage(open_farm(), Budgets(**sizes), preview=preview, runner=runner)
+    exit_code = NO_ANSWER if collected.problems else HOPED_FOR
+    return Answer(collected, partial(show_gc_result, collected), exit_code)
+
+
+def _parse_budget(written: str) -> int:
+    if written.strip() == "0":
+        return 0
+    return parse_size(written)
+
+
+@command("runners")
+def runners() -> Answer:
+    """List the pool's runners and their devices.
+
+    Example: runners --json
+    """
+    from reprofarm.views.pool import show_runners
+
+    statuses = [runner.status() for runner in open_farm().runners()]
+    return Answer({"runners": statuses}, partial(show_runners, statuses))
 
 
 @command("doctor", runner="Check only this runner, besides this machine.")
 def doctor(*, runner: str | None = None) -> Answer:
-    """Check the engine, permissions, devices, driver, disk and index, and say how to mend each fault.
+    """Check the engine, permissions, devices, driver, disk and index, and say how to fix each fault.
 
     Example: doctor --runner local
     """
-    from reprofarm.admin.doctor import diagnosis as study
+    from reprofarm.admin.doctor.diagnosis import doctor as diagnose
     from reprofarm.views.doctor import show_diagnosis
     from reprofarm.views.live_progress import LiveProgress
 
-    diagnosis = study.doctor(LiveProgress(), runner)
-    return Answer(diagnosis, partial(show_diagnosis, diagnosis), HOPED_FOR if diagnosis.healthy else ANOTHER_ANSWER)
+    diagnosis = diagnose(LiveProgress(), runner)
+    exit_code = HOPED_FOR if diagnosis.healthy else ANOTHER_ANSWER
+    return Answer(diagnosis, partial(show_diagnosis, diagnosis), exit_code)
 
 
 @command("init", folder="Where to make it. By default, the current folder.")
@@ -29,17 +135,16 @@ def init(folder: str = ".") -> Answer:
     Example: init my-farm
     """
     from reprofarm.admin.init import make_workspace
-    from reprofarm.views.terminal import field, say
 
-    made = make_workspace(Path(os.path.abspath(os.path.expanduser(folder))))
+    workspace = make_workspace(absolute_path(folder))
 
     def show() -> None:
-        say(f"The workspace is {made.path}")
-        field("created", *made.created)
-        field("kept", *made.kept)
+        say(f"The workspace is {workspace.path}")
+        field("created", *workspace.created)
+        field("kept", *workspace.kept)
         say("In it, try `reprofarm doctor` and `reprofarm repro scenario-004`.")
 
-    return Answer(made, show)
+    return Answer(workspace, show)
 
 
 @command("schema", kind="scenario (the default) or pool.")
@@ -51,9 +156,10 @@ def schema(kind: str = "scenario") -> Answer:
     from reprofarm.admin.init import schema_text
     from reprofarm.scenario.json_schema import pool_schema, scenario_schema
 
-    if kind not in ("scenario", "pool"):
+    builders = {"scenario": scenario_schema, "pool": pool_schema}
+    if kind not in builders:
         raise BadInput("there is a schema for `scenario` and one for `pool`")
-    content = pool_schema() if kind == "pool" else scenario_schema()
+    content = builders[kind]()
     return Answer(content, partial(print, schema_text(content).decode(), end=""))
 
 
@@ -67,6 +173,3 @@ def completion(shell: str | None = None) -> Answer:
 
     script = script_for(shell or Path(os.environ.get("SHELL") or "bash").name)
     return Answer({"script": script}, partial(print, script, end=""))
-
-
-TASKS = (doctor, init, schema, completion)

@@ -42,7 +42,7 @@ def assert_interrupted(command, **env):
 
 @pytest.mark.parametrize(
     ("command", "module", "code"),
-    [(INSTALLED, "invoke", SEND), (TASKS, "invoke", SEND), (TASKS, "yaml", SEND_IN_A_CALLBACK)],
+    [(INSTALLED, "msgspec", SEND), (TASKS, "msgspec", SEND), (TASKS, "yaml", SEND_IN_A_CALLBACK)],
     ids=["installed", "tasks.py", "in-a-callback"],
 )
 def test_during_imports(tmp_path, command, module, code):

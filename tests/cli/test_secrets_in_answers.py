@@ -1,4 +1,4 @@
-"""A scenario's secrets reach none of the outputs that tell of its runs."""
+"""A scenario's secrets reach none of the outputs that describe its runs."""
 
 import os
 import subprocess
@@ -27,8 +27,8 @@ def test_no_output_shows_a_secret_that_a_failure_repeats(workspace):
     tested = subprocess.run(
         plugin, cwd=workspace.root, env={**os.environ, "PYTHONPATH": str(ROOT)}, capture_output=True
     )
-    told = [(workspace.root / "junit.xml").read_text(), tested.stdout.decode(), others[0].out]
-    assert all("refused REDACTED and REDACTED" in text for text in told)
+    repeating = [(workspace.root / "junit.xml").read_text(), tested.stdout.decode(), others[0].out]
+    assert all("refused REDACTED and REDACTED" in text for text in repeating)
     pages = [page.read_text() for page in workspace.root.glob("results/site/**/*.html")]
-    outputs = [*told, *pages, *(output.out + output.err for output in (changed, matrix, *others))]
+    outputs = [*repeating, *pages, *(output.out + output.err for output in (changed, matrix, *others))]
     assert [text for text in outputs if "of the variable" in text or "of-the-" in text] == []

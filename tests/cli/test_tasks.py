@@ -57,7 +57,7 @@ def test_one_bad_scenario_stops_no_other(workspace):
     assert workspace.cli("show", "good", "--json").json["setups"][0]["launch"] == "python main.py"
 
 
-def test_no_engine_is_an_error_that_names_the_mend(workspace):
+def test_no_engine_is_an_error_that_gives_a_hint(workspace):
     output = workspace.cli("repro", workspace.scenario(), "--runner", "local", "--json")
     assert (output.code, output.json["verdict"]) == (3, "error")
     assert "DOCKER_HOST" in output.json["reason"]
@@ -102,3 +102,10 @@ def test_a_log_saved_as_gbk_is_judged_and_one_with_no_failure_is_unproven(worksp
 def test_plain_invoke_has_the_same_exit_codes(workspace):
     plain = Path(sys.executable).with_name("invoke")
     assert subprocess.run([plain, "show", "absent"], cwd=ROOT, capture_output=True).returncode == 2
+
+
+def test_invokes_own_api_finds_the_tasks_and_runs_one(workspace):
+    code = "import sys, invoke, tasks; invoke.Program(namespace=tasks.namespace).run(['x', *sys.argv[1:]])"
+    done = subprocess.run([sys.executable, "-c", code, "show", workspace.scenario()], cwd=ROOT, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert b"A test" in done.stdout

@@ -1,11 +1,8 @@
-"""`init`, the schemas, completion and help."""
+"""`init`, the schemas and help."""
 
-import inspect
 import json
 import os
 import shlex
-import shutil
-import subprocess
 import sys
 
 import pytest
@@ -13,15 +10,12 @@ import yaml
 from jsonschema import Draft7Validator
 
 from reprofarm import load_scenario
-from reprofarm.cli.collection import collection
-from reprofarm.cli.completion import offers
-from reprofarm.cli.program import FarmProgram
-from reprofarm.scenario.json_schema import pool_schema, scenario_schema
+from reprofarm.cli.program import TASKS, parse_command_line
+from reprofarm.scenario.json_schema import KEY_HELP, pool_schema, scenario_schema
 from reprofarm.scenario.pool_loading import load_pool
 from reprofarm.scenario.readers import read_fields
 from tests.temp_workspace import ROOT
 
-TASKS = collection().tasks
 SAMPLES = ROOT / "tests/scenario/samples/format-1"
 SCENARIO = {"title": "t", "image": "i", "launch": "l", "expect": {"bug": {"log": "x"}}}
 
@@ -107,48 +101,16 @@ def test_the_schemas_are_well_formed_and_the_committed_one_is_current():
     assert committed == scenario_schema(), "renew it: ./invoke schema > docs/scenario.schema.json"
 
 
-@pytest.mark.parametrize("name", TASKS)
-def test_each_tasks_help_has_an_example_that_parses(name, capsys):
-    program = FarmProgram(namespace=collection(), binary="reprofarm")
+def test_each_help_text_is_that_of_a_key():
+    """KEY_HELP names classes as text, so it would not follow one that is renamed."""
+    schemas = json.dumps([scenario_schema(), pool_schema()])
+    assert [key for key, text in KEY_HELP.items() if json.dumps(text) not in schemas] == []
+
+
+@pytest.mark.parametrize("task", TASKS, ids=lambda task: task.name)
+def test_each_tasks_help_has_an_example_that_parses(task, capsys):
     with pytest.raises(SystemExit):
-        program._parse([name, "--help"])
-    assert f"Example: reprofarm {name}" in capsys.readouterr().out
-    example = inspect.getdoc(TASKS[name].body).partition("Example: ")[2].splitlines()[0]
-    assert program._parse(shlex.split(example))[0].name == name
-
-
-@pytest.mark.parametrize(
-    ("line", "wanted"),
-    [
-        ("ex", ["export"]),
-        ("repro ", ["one", "two"]),
-        ("repro --runner local t", ["two"]),
-        ("repro one --re", ["--repeat"]),
-        ("verify one --json --fix ", ["upgrade"]),
-        ("repro one --setup = r", ["reported"]),
-        ("repro absent --fix ", []),
-        ("export one --out ", []),
-        ("completion z", ["zsh"]),
-    ],
-)
-def test_what_completion_offers(workspace, line, wanted):
-    workspace.scenario(name="one", fixes={"upgrade": {"pins": ["a==2"]}})
-    workspace.scenario(name="two")
-    assert offers(TASKS, line.split(" ")) == wanted
-
-
-ASK = {
-    "bash": 'source "$1"; COMP_WORDS=(./invoke repro t); COMP_CWORD=2; _reprofarm; echo "${COMPREPLY[@]}"',
-    "zsh": 'compdef() {}; compadd() { print -l ${(P)2} }; source "$1"; words=(./invoke repro t); CURRENT=3; _reprofarm',
-    "fish": 'source $argv[2]; cd $argv[1]; complete -C "./invoke repro t"',
-}
-
-
-@pytest.mark.parametrize("shell", ASK)
-def test_the_script_completes_in_its_shell(workspace, shell):
-    if not shutil.which(shell):
-        pytest.skip(f"{shell} is not installed")
-    workspace.scenario(name="two")
-    script = workspace.write("script", workspace.cli("completion", shell).out)
-    done = subprocess.run([shell, "-c", ASK[shell], ROOT, script], capture_output=True, text=True, timeout=120)
-    assert (done.stdout, done.stderr) == ("two\n", "")
+        parse_command_line([task.name, "--help"])
+    assert f"Example: reprofarm {task.name}" in capsys.readouterr().out
+    example = task.description.partition("Example: ")[2].splitlines()[0]
+    assert parse_command_line(shlex.split(example))[0] is task
