@@ -1,1 +1,1 @@
-"""Where a job runs. Every engine stands behind the protocol in `protocol.py`."""
+"""Where a job runs. Each engine has a subclass of `base.Runner`, which `scenario/pool_engines.py` names."""

@@ -4,6 +4,7 @@ from reprofarm.containers.client import DockerEngine
 from reprofarm.hardware.host import THIS_HOST
 from reprofarm.runners.docker.local_host import host_of
 from reprofarm.scenario.pool import RunnerConfig
+from reprofarm.scenario.pool_engines import ENGINES
 from reprofarm.scenario.schema import Setup
 
 
@@ -13,7 +14,7 @@ def asset_stamps(setup: Setup, config: RunnerConfig) -> dict[str, str | None]:
     It is None for an asset that the farm cannot look at. Raises FarmFault if an SSH host cannot be asked.
     """
     names = sorted({address.removeprefix("pool:") for address in setup.assets.values()})
-    if config.engine == "kubernetes":
+    if not ENGINES[config.engine].shares_files:
         return dict.fromkeys(names)
     paths = {name: config.assets[name] for name in names if name in config.assets}
     if not paths:
@@ -28,7 +29,7 @@ def asset_stamps(setup: Setup, config: RunnerConfig) -> dict[str, str | None]:
 
 
 def shares_our_files(config: RunnerConfig) -> bool:
-    """Says whether a runner's path is this machine's too. On a Slurm cluster, one that exists here is taken to be."""
+    """Returns whether the runner sees this machine's files. A Slurm cluster is assumed to see those that exist here."""
     if config.engine == "docker":
         return DockerEngine(config.host).is_local
-    return config.engine in ("process", "slurm")
+    return ENGINES[config.engine].shares_files

@@ -28,7 +28,7 @@ from reprofarm.hardware.leases import lease
 from reprofarm.hardware.selection import candidates, mismatch
 from reprofarm.progress import Progress
 from reprofarm.runners.card_health import watch_card_health
-from reprofarm.runners.permissions import missing_permission, models_to_fetch
+from reprofarm.runners.permissions import granted_assets, missing_permission, models_to_fetch
 from reprofarm.scenario.changes import apply_change
 from reprofarm.scenario.pool import Pool, RunnerConfig
 from reprofarm.scenario.schema import Change, Hardware, Scenario, Setup
@@ -56,6 +56,13 @@ class Job(Value, frozen=True):
     nodes: tuple[str, ...] = ()  # the machines of a cluster that it may run on; any, if empty
     origin: str = ""  # a digest of its workspace, its own files and its assets, for the key of its caches
     change: Change | None = None  # `setup` has it already; the agent checks that it takes effect
+
+    def asset_paths(self, config: RunnerConfig) -> dict[str, str]:
+        """Returns the path on the runner for each mount point: the pool's own, or that of a downloaded model."""
+        paths = granted_assets(self.setup, config)
+        for mount, address in models_to_fetch(self.setup, config).items():
+            paths[mount] = self.models[address].path
+        return paths
 
 
 class RunnerStatus(Value, frozen=True):

@@ -1,24 +1,19 @@
-"""The runner for each engine that a pool can name. Each is imported only when a pool does."""
+"""Makes the runner for an entry of the pool. An engine's module is imported only when a pool names that engine."""
 
-from importlib import import_module
+import pkgutil
 from pathlib import Path
 
 from reprofarm.progress import Progress
 from reprofarm.runners.base import Runner
 from reprofarm.scenario.pool import Pool, RunnerConfig
+from reprofarm.scenario.pool_engines import ENGINES
+from reprofarm.verbose import get_logger
 
-_RUNNERS = {
-    "docker": "docker.runner:DockerRunner",
-    "slurm": "slurm.runner:SlurmRunner",
-    "kubernetes": "kubernetes.runner:KubernetesRunner",
-    "process": "process.runner:ProcessRunner",
-}
+logger = get_logger(__name__)
 
 
 def make_runner(config: RunnerConfig, pool: Pool, workspace_images: Path, progress: Progress) -> Runner:
-    """Contacts nothing."""
-    module, name = _RUNNERS[config.engine].split(":")
-    runner: Runner = getattr(import_module(f"reprofarm.runners.{module}"), name)(
-        config, pool, workspace_images, progress
-    )
-    return runner
+    """Returns a new runner of the class that `ENGINES` names for the config's engine. Contacts nothing."""
+    runner_class: type[Runner] = pkgutil.resolve_name(ENGINES[config.engine].runner_class)
+    logger.debug("the runner %s is a %s, with the host %s", config.name, runner_class.__name__, config.host)
+    return runner_class(config, pool, workspace_images, progress)

@@ -1,22 +1,31 @@
-"""What a pool is once loaded: its runners and what they share."""
+"""A loaded pool: its runners and what they share. `pool_loading.py` reads it from pool.yaml."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from reprofarm.scenario.engines import docker, kubernetes, process, slurm
+from reprofarm.scenario import pool_engines
 from reprofarm.scenario.schema import Change
 from reprofarm.value import Value
 
 FORMAT = 1
-ENGINES = {"docker": docker, "slurm": slurm, "kubernetes": kubernetes, "process": process}
-ENGINE_OF = {"partition": "slurm", "namespace": "kubernetes"}  # keys of one engine that RunnerConfig itself holds
+ENGINES: dict[str, Any] = pool_engines.ENGINES
+# The keys that only one engine takes but that are fields of RunnerConfig, each with that engine.
+ENGINE_OF = {"partition": "slurm", "namespace": "kubernetes"}
 
 Grant = Literal["ipc-host", "ptrace", "seccomp-unconfined", "network"]
-EngineSettings = docker.Settings | slurm.Settings | kubernetes.Settings | process.Settings
+_Settings = TypeVar("_Settings", bound=Value)
+
+# The JSON Schema takes its list of engines from this type.
+if TYPE_CHECKING:
+    EngineName = str
+else:
+    EngineName = Literal[tuple(ENGINES)]
 
 
 class RunnerConfig(Value, frozen=True):
+    """One entry under `runners` in pool.yaml."""
+
     name: str
-    engine: Literal["docker", "slurm", "kubernetes", "process"] = "docker"
+    engine: EngineName = "docker"
     host: str | None = None
     slots: int | None = None
     grants: tuple[Grant, ...] = ()
@@ -24,12 +33,18 @@ class RunnerConfig(Value, frozen=True):
     stand_in_root: str | None = None
     partition: str | None = None
     namespace: str | None = None
-    settings: EngineSettings | None = None  # its engine's own keys; None is their defaults
+    settings: Value | None = None  # its engine's own keys; None if the file gives none of them
 
     @property
     def is_on_this_machine(self) -> bool:
         """Whether pool.yaml puts the runner on this machine, so that its devices can be found without the network."""
-        return self.engine in ("docker", "process") and not self.host
+        return not ENGINES[self.engine].is_cluster and not self.host
+
+    def settings_as(self, settings_class: type[_Settings]) -> _Settings:
+        """Returns the engine's own keys, or their defaults if the file gives none."""
+        if isinstance(self.settings, settings_class):
+            return self.settings
+        return settings_class()
 
 
 class Stack(Value, frozen=True):
@@ -40,7 +55,7 @@ class Stack(Value, frozen=True):
 
 
 class Pool(Value, frozen=True):
-    """Paths are absolute: relative ones in the file count from its folder."""
+    """The content of pool.yaml. Paths are absolute: relative ones in the file count from its folder."""
 
     runners: tuple[RunnerConfig, ...] = (RunnerConfig("local"),)
     builder: str | None = None

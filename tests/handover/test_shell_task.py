@@ -17,7 +17,7 @@ from reprofarm.hardware.lease_file import open_lease_file
 from tests.stand_in import make_host
 from tests.temp_workspace import ROOT, Output, log_of, wait_until
 
-LOOK = "id; pwd; ls /dev/*kfd /dev/dri; cat /proc/net/route /lora/*; df /dev/shm; ulimit -c; echo $WORDS; cat salt"
+INSPECT = "id; pwd; ls /dev/*kfd /dev/dri; cat /proc/net/route /lora/*; df /dev/shm; ulimit -c; echo $WORDS; cat salt"
 
 
 def command(*words):
@@ -44,7 +44,8 @@ class Terminal:
 
     def expect(self, text):
         def has_come():
-            self.screen += os.read(self.master, 65536) if select.select([self.master], [], [], 0)[0] else b""
+            if select.select([self.master], [], [], 0)[0]:
+                self.screen += os.read(self.master, 65536)
             return text.encode() in self.screen
 
         wait_until(has_come, 120)
@@ -57,14 +58,19 @@ class Terminal:
 
 @pytest.mark.docker
 def test_a_shell_sees_what_a_run_sees_and_a_past_run_opens_as_it_was(workspace, tmp_path, engine):
-    root, lora = make_host(tmp_path / "host", "MI210", "MI308X"), workspace.write("lora/adapter", "weights").parent
+    root = make_host(tmp_path / "host", "MI210", "MI308X")
+    lora = workspace.write("lora/adapter", "weights").parent
     workspace.pool(runners={"lab": {"stand_in_root": str(root), "assets": {"lora": str(lora)}}})
-    workspace.scenario(launch=LOOK, hardware={"model": "MI308X"}, assets={"/lora": "pool:lora"}, env={"WORDS": "old"})
+    workspace.scenario(
+        launch=INSPECT, hardware={"model": "MI308X"}, assets={"/lora": "pool:lora"}, env={"WORDS": "old"}
+    )
     run = workspace.repro(env=["WORDS=it's $(text)"])
     workspace.scenario(launch="false", files={"salt": "edited since"})
     output = piped("launch; echo trouble >&2; exit 7", run.id)
     assert (output.code, output.out) == (7, log_of(run))
-    assert [each for each in (LOOK, "Stand-in device nodes", "renderD129", "trouble") if each not in output.err] == []
+    assert [
+        text for text in (INSPECT, "Stand-in device nodes", "renderD129", "trouble") if text not in output.err
+    ] == []
     assert workspace.containers(engine) == []
 
 
@@ -73,7 +79,8 @@ def test_on_a_terminal_the_launch_is_in_the_history_and_the_card_is_held_until_e
     root = make_host(tmp_path / "host", "K100_AI")
     workspace.pool(runners={"lab": {"stand_in_root": str(root)}})
     workspace.scenario(launch="echo $((6 * 7))-$MODE; sleep 600", hardware={"vendor": "hygon"}, network="none")
-    terminal, prompt = Terminal(workspace.name, "--env", "MODE=changed"), "/tmp/scenario # "
+    terminal = Terminal(workspace.name, "--env", "MODE=changed")
+    prompt = "/tmp/scenario # "
     terminal.expect(prompt)
     assert leased(root) == {"/dev/dri/renderD128"}
     terminal.type("\x1b[A\r", "42-changed")
@@ -112,6 +119,7 @@ def test_a_past_run_whose_image_is_gone_is_built_from_its_own_lock(workspace, in
 
 def test_another_kind_of_runner_and_a_misspelt_name_get_a_clear_message(workspace):
     workspace.pool(runners={"here": {"engine": "process"}})
-    other, misspelt = piped("", workspace.scenario()), piped("", workspace.name[:-1])
+    other = piped("", workspace.scenario())
+    misspelt = piped("", workspace.name[:-1])
     assert (other.code, "only on a Docker runner" in other.err) == (3, True)
     assert (misspelt.code, workspace.name in misspelt.err) == (2, True)

@@ -13,11 +13,11 @@ from reprofarm.environment.builder import Environment
 from reprofarm.environment.locks.lock import Lock
 from reprofarm.hardware.devices import Device
 from reprofarm.runners.base import Job
-from reprofarm.runners.caches import cache_key, kinds_of
-from reprofarm.runners.kubernetes.volumes import volumes_for
-from reprofarm.runners.process.mounts import open_caches
-from reprofarm.scenario.engines.kubernetes import Settings
+from reprofarm.runners.caches import cache_key, device_kinds
+from reprofarm.runners.kubernetes.manifest import volumes_for
+from reprofarm.runners.process import open_cache_folders
 from reprofarm.scenario.pool import RunnerConfig
+from reprofarm.scenario.pool_engines import KubernetesSettings
 from reprofarm.scenario.schema import Bug, Change, Expect, Hardware, Probe, Setup
 from tests.temp_workspace import ROOT, log_of
 
@@ -35,11 +35,11 @@ def of_docker(job):
 
 
 def of_process(job):
-    return open_caches(job, [], {}, job.environment.image)["/jit"]
+    return open_cache_folders(job, [], {}, job.environment.image)["/jit"]
 
 
 def of_kubernetes(job):
-    _, mounts = volumes_for(job, None, RunnerConfig("k", "kubernetes"), Settings(cache_claim="caches"))
+    _, mounts = volumes_for(job, None, RunnerConfig("k", "kubernetes"), KubernetesSettings(cache_claim="caches"))
     return mounts[-1]["subPath"]
 
 
@@ -61,11 +61,11 @@ def test_each_input_has_a_cache_of_its_own_and_what_only_judges_has_none(key_of)
 
 
 def test_cards_of_one_kind_share_a_cache_under_one_driver():
-    kinds = kinds_of([CARD], {"amd": "6.3"})
-    assert kinds_of([replace(CARD, render="/dev/dri/renderD129")], {"amd": "6.3", "nvidia": "550"}) == kinds
-    assert kinds_of([CARD], {"amd": "6.4"}) != kinds
-    assert kinds_of([CARD, CARD], {"amd": "6.3"}) != kinds
-    assert kinds_of([replace(CARD, model="MI308X")], {"amd": "6.3"}) != kinds
+    kinds = device_kinds([CARD], {"amd": "6.3"})
+    assert device_kinds([replace(CARD, render="/dev/dri/renderD129")], {"amd": "6.3", "nvidia": "550"}) == kinds
+    assert device_kinds([CARD], {"amd": "6.4"}) != kinds
+    assert device_kinds([CARD, CARD], {"amd": "6.3"}) != kinds
+    assert device_kinds([replace(CARD, model="MI308X")], {"amd": "6.3"}) != kinds
 
 
 @pytest.mark.docker
@@ -88,9 +88,9 @@ def test_a_repeat_is_warm_but_not_after_an_edit_a_new_asset_or_in_another_worksp
 def test_what_a_shell_leaves_in_a_cache_reaches_no_run(workspace):
     workspace.scenario(launch="ls /jit", caches=["/jit"])
     command = [sys.executable, ROOT / "tasks.py", "shell", workspace.name]
-    output = [
+    shells = [
         subprocess.run(command, input="ls /jit; touch /jit/by-hand\n", capture_output=True, text=True, check=True)
         for _ in range(2)
     ]
-    assert ["by-hand" in each.stdout for each in output] == [False, True]
+    assert ["by-hand" in shell.stdout for shell in shells] == [False, True]
     assert log_of(workspace.repro()) == ""

@@ -14,18 +14,19 @@ LAB_POOL = os.environ.get("REPROFARM_POOL") if LAB_ENGINE else None
 CARDS = {"amd": ("MI308X", "MI308X"), "hygon": ("K100_AI",)}
 
 
-class Rig:
-    """A desk whose pool holds the runners under test, each named after the engine: `ssh`, `ssh-dcu`."""
+class RunnersUnderTest:
+    """The runners under test in a workspace's pool. Each is named after the engine: `ssh`, `ssh-dcu`."""
 
     def __init__(self, workspace, engine):
-        self.workspace, self.engine = workspace, engine
+        self.workspace = workspace
+        self.engine = engine
 
     def runners(self):
-        return [each for each in self.workspace.farm().runners() if each.config.name.startswith(self.engine)]
+        return [runner for runner in self.workspace.farm().runners() if runner.config.name.startswith(self.engine)]
 
     def runner(self, vendor=None):
-        """The name of the first that has this vendor's cards."""
-        names = (each.config.name for each in self.runners() if vendor is None or vendor in _vendors(each))
+        """Returns the name of the first runner that has this vendor's cards."""
+        names = (runner.config.name for runner in self.runners() if vendor is None or vendor in _vendors(runner))
         return next(names)
 
     def repro(self, vendor=None, **choices):
@@ -38,7 +39,7 @@ def _vendors(runner):
 
 @pytest.fixture
 def lab_pool(monkeypatch):
-    """Makes the lab's pool the desk's, and gives its file."""
+    """Makes the workspace use the lab's pool, and returns its file."""
     if not LAB_POOL:
         pytest.skip("needs a lab: run it under tests/lab/with-pool")
     monkeypatch.setenv("REPROFARM_POOL", LAB_POOL)
@@ -52,22 +53,27 @@ def lab_pool(monkeypatch):
         pytest.param("lab", marks=pytest.mark.pool, id=LAB_ENGINE or "lab"),
     ]
 )
-def rig(request, workspace, tmp_path):
+def backend(request, workspace, tmp_path):
     if request.param == "lab":
         request.getfixturevalue("lab_pool")
-        return Rig(workspace, LAB_ENGINE)
-    rig = Rig(workspace, request.param)
-    roots = {f"{rig.engine}-{vendor}": make_host(tmp_path / vendor, *cards) for vendor, cards in CARDS.items()}
-    workspace.pool(runners={name: {"engine": rig.engine, "stand_in_root": str(root)} for name, root in roots.items()})
-    if rig.engine == "process":
-        _require_isolation(rig)
-    return rig
+        return RunnersUnderTest(workspace, LAB_ENGINE)
+    backend = RunnersUnderTest(workspace, request.param)
+    roots = {f"{backend.engine}-{vendor}": make_host(tmp_path / vendor, *cards) for vendor, cards in CARDS.items()}
+    workspace.pool(
+        runners={name: {"engine": backend.engine, "stand_in_root": str(root)} for name, root in roots.items()}
+    )
+    if backend.engine == "process":
+        _require_isolation(backend)
+    return backend
 
 
-def _require_isolation(rig):
-    runner, workspace = rig.runners()[0], rig.workspace
+def _require_isolation(backend):
+    runner = backend.runners()[0]
+    workspace = backend.workspace
     status = runner.status()
     if status.state != "ready":
         pytest.skip(f"the process runner cannot work here: {' '.join(status.notes)}")
-    if why_unsupported := runner.why_unsupported(workspace.farm().workspace.scenario(workspace.scenario()).setups[0]):
-        pytest.skip(f"the process runner {why_unsupported}")
+    scenario = workspace.farm().workspace.scenario(workspace.scenario())
+    reason = runner.why_unsupported(scenario.setups[0])
+    if reason:
+        pytest.skip(f"the process runner {reason}")

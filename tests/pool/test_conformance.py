@@ -12,7 +12,7 @@ from reprofarm import repro, verify
 from tests.pool.watching import holdings, lingerers, lingering
 from tests.temp_workspace import finish, log_of, wait_until
 
-PATIENCE = 300
+WAIT_SECONDS = 300
 SERVER = """
     from http.server import HTTPServer, SimpleHTTPRequestHandler
     HTTPServer(("127.0.0.1", 8000), SimpleHTTPRequestHandler).serve_forever()
@@ -31,64 +31,64 @@ def printed(summary):
     return json.loads(log_of(summary))
 
 
-def test_the_bug_is_reproduced_and_the_log_is_the_scripts_alone(workspace, rig):
+def test_the_bug_is_reproduced_and_the_log_is_the_scripts_alone(workspace, backend):
     workspace.scenario("print('开始')\nint('x')", bug={"exception": "ValueError", "message": "invalid literal"})
-    summary = rig.repro()
-    assert (summary.verdict, summary.runner, summary.devices) == ("reproduced", rig.runner(), ()), summary.reason
+    summary = backend.repro()
+    assert (summary.verdict, summary.runner, summary.devices) == ("reproduced", backend.runner(), ()), summary.reason
     lines = log_of(summary).splitlines()
     assert (lines[0], lines[-1]) == ("开始", "ValueError: invalid literal for int() with base 10: 'x'")
 
 
-def test_a_healthy_script_is_clean_and_has_no_device(workspace, rig):
+def test_a_healthy_script_is_clean_and_has_no_device(workspace, backend):
     workspace.scenario(LIST_NODES)
-    summary = rig.repro()
+    summary = backend.repro()
     assert printed(summary) == [[], []]
     assert summary.stand_in is None
 
 
-def test_another_failure_is_different(workspace, rig):
+def test_another_failure_is_different(workspace, backend):
     workspace.scenario("import ctypes\nctypes.string_at(0)")
-    summary = rig.repro()
+    summary = backend.repro()
     assert summary.verdict == "different", summary.reason
     assert (summary.failure.kind, summary.failure.type) == ("signal", "SIGSEGV")
 
 
-def test_a_time_out_is_a_hang_and_no_fault_of_the_farm(workspace, rig):
+def test_a_time_out_is_a_hang_and_no_fault_of_the_farm(workspace, backend):
     workspace.scenario(launch="sleep 600", timeout=0.3)
-    result = workspace.result(rig.repro())
+    result = workspace.result(backend.repro())
     assert result.verdict == "different", result.reason
     assert (result.failure.kind, result.evidence.ended_by) == ("hang", "timeout")
 
 
-def test_a_server_is_probed(workspace, rig):
+def test_a_server_is_probed(workspace, backend):
     probes = [{"http": "/salt", "contains": workspace.salt}, {"http": "/absent"}]
     workspace.scenario(SERVER, ready="http://127.0.0.1:8000/", probes=probes, bug={"status": 404})
-    summary = rig.repro()
+    summary = backend.repro()
     assert summary.verdict == "reproduced", summary.reason
     assert (summary.probes.made, summary.probes.passed) == (2, 1)
 
 
-def test_files_arrive_as_a_copy_and_artifacts_come_back(workspace, rig):
+def test_files_arrive_as_a_copy_and_artifacts_come_back(workspace, backend):
     launch = "mkdir out && cp 'data/输入 1.bin' out/copy.bin && rm -r data"
     workspace.scenario(launch=launch, artifacts=["out/*"], files={"data/输入 1.bin": ""})
     content = bytes(range(256)) * 8192
     (workspace.folder / "data/输入 1.bin").write_bytes(content)
-    summary = rig.repro()
+    summary = backend.repro()
     assert summary.verdict == "clean", summary.reason
     assert (Path(summary.log).parent / "artifacts/out/copy.bin").read_bytes() == content
     assert (workspace.folder / "data/输入 1.bin").exists()
 
 
-def test_a_large_log_arrives_whole_and_in_order(workspace, rig):
+def test_a_large_log_arrives_whole_and_in_order(workspace, backend):
     lines = "''.join(f'{n:0999}\\n' for n in range(3000))"
     workspace.scenario(f"print({lines}, end='the end')\nexit(3)", bug={"log": "the end", "exit": 3})
-    summary = rig.repro()
+    summary = backend.repro()
     assert summary.verdict == "reproduced", summary.reason
     is_whole = log_of(summary) == "".join(f"{n:0999}\n" for n in range(3000)) + "the end"
     assert is_whole
 
 
-def test_there_is_no_network(workspace, rig):
+def test_there_is_no_network(workspace, backend):
     script = """
         import json, os, socket
         reached = socket.socket().connect_ex(("127.0.0.1", int(os.environ["PORT"]))) == 0
@@ -96,14 +96,14 @@ def test_there_is_no_network(workspace, rig):
     """
     with socket.create_server(("127.0.0.1", 0)) as listener:
         workspace.scenario(script, env={"PORT": str(listener.getsockname()[1])})
-        assert printed(rig.repro()) == [False, []]
+        assert printed(backend.repro()) == [False, []]
 
 
-def test_nothing_of_the_hosts_environment_or_files_is_seen(workspace, rig, monkeypatch):
+def test_nothing_of_the_hosts_environment_or_files_is_seen(workspace, backend, monkeypatch):
     monkeypatch.setenv("HOST_SECRET", "hidden")
     script = "import json, os\nprint(json.dumps([dict(os.environ), os.path.exists(os.environ['PRIVATE'])]))"
     workspace.scenario(script, env={"MODE": "off", "PRIVATE": str(workspace.write("private.txt", "hidden"))})
-    variables, sees_the_file = printed(rig.repro())
+    variables, sees_the_file = printed(backend.repro())
     assert (variables["MODE"], sees_the_file) == ("off", False)
     assert [name for name in variables if name.startswith(("HOST_SECRET", "REPROFARM_POOL", "SLURM", "SSH_"))] == []
 
@@ -115,9 +115,9 @@ def test_nothing_of_the_hosts_environment_or_files_is_seen(workspace, rig, monke
         pytest.param("hygon", "K100_AI", "gfx928", "6.2.18", ["/dev/kfd", "/dev/mkfd"], id="hygon"),
     ],
 )
-def test_a_run_gets_exactly_the_allotted_device_nodes(workspace, rig, vendor, model, arch, driver, shared_nodes):
+def test_a_run_gets_exactly_its_own_device_nodes(workspace, backend, vendor, model, arch, driver, shared_nodes):
     workspace.scenario(LIST_NODES, hardware={"model": model})
-    summary = rig.repro(vendor)
+    summary = backend.repro(vendor)
     nodes, filters = printed(summary)
     (device,) = summary.devices
     assert (nodes, filters) == ([device.render, *shared_nodes], [])
@@ -125,57 +125,55 @@ def test_a_run_gets_exactly_the_allotted_device_nodes(workspace, rig, vendor, mo
     assert "Stand-in device nodes" in summary.stand_in
 
 
-def test_two_runs_at_once_get_different_cards_and_end_when_cancelled(workspace, rig):
-    name, farm, runner = (
-        lingering(workspace, hardware={"model": "MI308X"}, network="none"),
-        workspace.farm(),
-        rig.runner("amd"),
-    )
+def test_two_runs_at_once_get_different_cards_and_end_when_cancelled(workspace, backend):
+    name = lingering(workspace, hardware={"model": "MI308X"}, network="none")
+    farm = workspace.farm()
+    runner = backend.runner("amd")
     with ThreadPoolExecutor() as threads:
         runs = [threads.submit(repro, farm, name, runner=runner) for _ in range(2)]
         try:
-            wait_until(lambda: any(run.done() for run in runs) or len(holdings(workspace)) == 2, PATIENCE)
+            wait_until(lambda: any(run.done() for run in runs) or len(holdings(workspace)) == 2, WAIT_SECONDS)
             held = sorted(holdings(workspace))
         finally:
             farm.cancelled.set()
     assert held == [["/dev/dri/renderD128"], ["/dev/dri/renderD129"]], [run.result().reason for run in runs]
     assert [run.result().verdict for run in runs] == ["error", "error"]
-    wait_until(lambda: not lingerers(workspace), PATIENCE)
+    wait_until(lambda: not lingerers(workspace), WAIT_SECONDS)
 
 
 @pytest.mark.parametrize("hardware", [{"model": "MI300X"}, {"model": "MI308X", "count": 3}], ids=["model", "count"])
-def test_impossible_hardware_is_blocked(workspace, rig, hardware):
+def test_impossible_hardware_is_blocked(workspace, backend, hardware):
     workspace.scenario(hardware=hardware)
-    summary = rig.repro("amd")
+    summary = backend.repro("amd")
     assert (summary.verdict, summary.runs) == ("blocked", 0), summary.reason
     assert hardware["model"] in summary.reason
 
 
-def test_a_missing_grant_is_blocked(workspace, rig):
+def test_a_missing_grant_is_blocked(workspace, backend):
     workspace.scenario(needs=["seccomp-unconfined"])
-    summary = rig.repro()
+    summary = backend.repro()
     assert summary.verdict == "blocked", summary.reason
     assert "seccomp-unconfined" in summary.reason
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill-9"])
-def test_ending_the_farm_leaves_nothing_running(workspace, rig, ending):
-    farm = workspace.start("repro", lingering(workspace), "--runner", rig.runner())
+def test_ending_the_farm_leaves_nothing_running(workspace, backend, ending):
+    farm = workspace.start("repro", lingering(workspace), "--runner", backend.runner())
     try:
-        wait_until(lambda: farm.poll() is not None or holdings(workspace), PATIENCE)
+        wait_until(lambda: farm.poll() is not None or holdings(workspace), WAIT_SECONDS)
         running = lingerers(workspace)
     finally:
         farm.send_signal(ending)
     output = finish(farm)
     assert running, output
     assert output.code == (130 if ending == signal.SIGINT else -ending), output
-    wait_until(lambda: not lingerers(workspace), PATIENCE)
+    wait_until(lambda: not lingerers(workspace), WAIT_SECONDS)
 
 
-def test_a_fix_is_verified(workspace, rig):
+def test_a_fix_is_verified(workspace, backend):
     fixes = {"good": {"env": {"CODE": "0"}}}
     workspace.scenario(launch="exit $CODE", env={"CODE": "7"}, bug={"exit": 7}, fixes=fixes)
-    answer = verify(workspace.farm(), workspace.name, runner=rig.runner())
+    answer = verify(workspace.farm(), workspace.name, runner=backend.runner())
     assert answer.verdict == "fixed", answer.reason
     (fix,) = answer.fixes
-    assert (fix.before.seen, fix.after.seen, fix.after.runner) == (fix.before.runs, 0, rig.runner())
+    assert (fix.before.seen, fix.after.seen, fix.after.runner) == (fix.before.runs, 0, backend.runner())

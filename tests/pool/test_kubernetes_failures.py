@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from reprofarm import Farm, Workspace, repro
 from reprofarm.errors import FarmFault
 from reprofarm.progress import Progress
-from reprofarm.runners.kubernetes import runner, watch
+from reprofarm.runners.kubernetes import api, runner
 from reprofarm.runners.kubernetes.api import ApiFault
 from reprofarm.studies.trial import Trial
 from tests.lab.kubernetes_pool import await_api_server, await_nodes
-from tests.pool.kubernetes_rig import IN_THE_LAB, PATIENCE, cluster  # noqa: F401
+from tests.pool.kubernetes_lab import IN_THE_LAB, WAIT_SECONDS, cluster  # noqa: F401
 from tests.pool.watching import holdings, lingerers, lingering
 from tests.temp_workspace import log_of, wait_until
 
@@ -47,7 +47,7 @@ def test_a_pod_that_no_node_could_hold_is_blocked(workspace, cluster):
     summary = workspace.repro()
     assert summary.verdict == "blocked", summary.reason
     assert "unschedulable" in summary.reason and "Insufficient memory" in summary.reason
-    assert cluster.own("jobs") == []
+    assert cluster.scenario_objects("jobs") == []
 
 
 def test_a_node_that_was_cordoned_meanwhile_is_that_nodes_fault(workspace, cluster, tmp_path):
@@ -65,23 +65,26 @@ def test_a_node_that_was_cordoned_meanwhile_is_that_nodes_fault(workspace, clust
 def test_time_spent_pending_is_reported_and_is_not_the_scenarios(workspace, cluster):
     lingering(workspace, hardware=DCU)
     waiter = workspace.scenario(name=f"{workspace.name}-next", launch="true", hardware=DCU, timeout=3)
-    holder, notes = workspace.farm(), Notes()
+    holder = workspace.farm()
+    notes = Notes()
     farm = Farm(Workspace(workspace.root), notes)
     with (
-        cluster.under_way(lambda: holdings(workspace), holder),
-        cluster.under_way(lambda: "Insufficient hygon.com/dcunum" in notes.output, farm, waiter) as run,
+        cluster.background_run(lambda: holdings(workspace), holder),
+        cluster.background_run(lambda: "Insufficient hygon.com/dcunum" in notes.output, farm, waiter) as run,
     ):
         holder.cancelled.wait(3)
         holder.cancelled.set()
-        result = workspace.result(run.result(PATIENCE))
+        result = workspace.result(run.result(WAIT_SECONDS))
     assert result.verdict == "clean", result.reason
-    assert result.timings.wait > 3 > result.timings.run
-    assert cluster.own("jobs") == []
+    assert result.timings.wait > 3
+    assert result.evidence.ended_by == "exit"  # it would have timed out if the wait counted against its 3 s
+    assert cluster.scenario_objects("jobs") == []
 
 
 def test_a_failed_pull_is_an_error_of_the_node(workspace, cluster, tmp_path, monkeypatch):
     workspace.scenario()
-    trial, push = trial_of(workspace), runner.push_by_digest
+    trial = trial_of(workspace)
+    push = runner.push_by_digest
     monkeypatch.setattr(runner, "push_by_digest", lambda *given: push(*given)[:-64] + "0" * 64)
     trial.job = replace(trial.job, nodes=("dcu-node",))
     fault = fault_of(trial, tmp_path)
@@ -98,25 +101,26 @@ def test_a_quota_blocks_a_run_that_exceeds_it_and_delays_one_that_fits(workspace
 
     lingering(workspace, hardware={"vendor": "amd"})
     waiter = workspace.scenario(name=f"{workspace.name}-next", launch="true", hardware={"vendor": "amd"})
-    holder, notes = workspace.farm(), Notes()
+    holder = workspace.farm()
+    notes = Notes()
     with (
-        cluster.under_way(lambda: holdings(workspace), holder),
-        cluster.under_way(
+        cluster.background_run(lambda: holdings(workspace), holder),
+        cluster.background_run(
             lambda: "quota is in use" in notes.output, Farm(Workspace(workspace.root), notes), waiter
         ) as run,
     ):
         holder.cancelled.set()
-        assert run.result(PATIENCE).verdict == "clean"
+        assert run.result(WAIT_SECONDS).verdict == "clean"
 
 
 def test_an_eviction_is_an_error_even_where_a_kill_is_the_bug(workspace, cluster):
     lingering(workspace, bug={"signal": "SIGKILL"})
-    with cluster.under_way(lambda: holdings(workspace)) as run:
-        (pod,) = cluster.own("pods")
+    with cluster.background_run(lambda: holdings(workspace)) as run:
+        (pod,) = cluster.scenario_objects("pods")
         name = pod["metadata"]["name"]
         eviction = json.dumps({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}})
         cluster.kubectl("create", f"--raw=/api/v1/namespaces/reprofarm/pods/{name}/eviction", "-f-", input=eviction)
-        summary = run.result(PATIENCE)
+        summary = run.result(WAIT_SECONDS)
     assert summary.verdict == "error"
     assert f"the node {pod['spec']['nodeName']} evicted the pod" in summary.reason
 
@@ -133,31 +137,32 @@ def test_being_killed_for_memory_is_different_and_keeps_the_log(workspace, clust
 def test_a_lost_node_is_an_error_of_that_node_and_its_pod_ends_by_itself(workspace, cluster, tmp_path):
     cluster.configure(patience=10)
     lingering(workspace, hardware=DCU)
-    trial, node = trial_of(workspace), cluster.lab.host("dcu-node")
+    trial = trial_of(workspace)
+    node = cluster.lab.host("dcu-node")
     cluster.afterwards(await_nodes, cluster.lab)
     cluster.afterwards(node.plug_in)
-    threading.Thread(target=lambda: (wait_until(lambda: lingerers(workspace), PATIENCE), node.unplug())).start()
+    threading.Thread(target=lambda: (wait_until(lambda: lingerers(workspace), WAIT_SECONDS), node.unplug())).start()
     fault = fault_of(trial, tmp_path)
     assert (fault.node, "was lost" in str(fault)) == ("dcu-node", True), fault
-    wait_until(lambda: not lingerers(workspace), PATIENCE)
+    wait_until(lambda: not lingerers(workspace), WAIT_SECONDS)
 
 
 def test_the_job_of_a_killed_farm_ends_and_is_removed(workspace, cluster):
     cluster.configure(patience=10)
     farm = workspace.start("repro", lingering(workspace))
     try:
-        wait_until(lambda: farm.poll() is not None or holdings(workspace), PATIENCE)
+        wait_until(lambda: farm.poll() is not None or holdings(workspace), WAIT_SECONDS)
     finally:
         farm.kill()
         farm.communicate()
-    assert len(cluster.own("jobs,pods")) == 2
-    wait_until(lambda: not lingerers(workspace), PATIENCE)
+    assert len(cluster.scenario_objects("jobs,pods")) == 2
+    wait_until(lambda: not lingerers(workspace), WAIT_SECONDS)
     cluster.kubectl("wait", "--for=delete", "jobs,pods", f"-lreprofarm.scenario={workspace.name}", "--timeout=280s")
-    assert cluster.own("jobs,pods") == []
+    assert cluster.scenario_objects("jobs,pods") == []
 
 
 def test_a_log_is_whole_although_the_api_server_restarts_under_it(workspace, cluster):
-    cluster.configure(patience=PATIENCE)
+    cluster.configure(patience=WAIT_SECONDS)
     script = """
         import time
         for n in range(7000):
@@ -166,20 +171,23 @@ def test_a_log_is_whole_although_the_api_server_restarts_under_it(workspace, clu
     """
     workspace.scenario(script)
     control = cluster.lab.host("control")
-    with cluster.under_way(lambda: any(log.stat().st_size for log in workspace.root.glob("results/.*/log.txt"))) as run:
+    with cluster.background_run(
+        lambda: any(log.stat().st_size for log in workspace.root.glob("results/.*/log.txt"))
+    ) as run:
         control.stop("api-server")
         seen_before = len(workspace.logs_under_way())
         control.start("api-server")
         await_api_server(cluster.lab)
-        summary = run.result(PATIENCE)
+        summary = run.result(WAIT_SECONDS)
     assert summary.verdict == "clean", summary.reason
     is_whole = log_of(summary) == "".join(f"{n:0999}\n" for n in range(7000))
     assert is_whole and seen_before < 7_000_000
-    assert cluster.own("jobs") == []
+    assert cluster.scenario_objects("jobs") == []
 
 
-def test_an_expired_watch_is_begun_anew(workspace, cluster, monkeypatch):
-    follow, refusals = watch.Watch._watch, []
+def test_an_expired_watch_is_started_again(workspace, cluster, monkeypatch):
+    follow = api.ObjectWatch._watch
+    refusals = []
 
     def from_too_long_ago_at_first(self, version):
         try:
@@ -188,8 +196,8 @@ def test_an_expired_watch_is_begun_anew(workspace, cluster, monkeypatch):
             refusals.append(fault.status)
             raise
 
-    monkeypatch.setattr(watch.Watch, "_watch", from_too_long_ago_at_first)
-    monkeypatch.setattr(watch, "_WATCH_SECONDS", 1)
+    monkeypatch.setattr(api.ObjectWatch, "_watch", from_too_long_ago_at_first)
+    monkeypatch.setattr(api, "_WATCH_SECONDS", 1)
     workspace.scenario()
     summary = repro(workspace.farm(), workspace.name)
     assert summary.verdict == "clean", summary.reason

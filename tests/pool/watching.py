@@ -1,10 +1,10 @@
-"""A run that lasts, and how to see from outside whether it still does. A lab's hosts show in this machine's /proc."""
+"""A run that never ends, and ways to observe it from outside. A lab's hosts show in this machine's /proc."""
 
 from contextlib import suppress
 from pathlib import Path
 
-# It keeps talking, so that a runner notices a cancellation at once.
-LINGER = """
+# It keeps printing, so that a runner notices a cancellation at once.
+ENDLESS_SCRIPT = """
     import glob, time
     print(" ".join(["holding", *sorted(glob.glob("/dev/dri/*"))]))  # in one write, so that it is never read in part
     while True:
@@ -14,12 +14,12 @@ LINGER = """
 
 
 def lingering(workspace, **keys):
-    """Writes a scenario whose process has the desk's name among its arguments."""
-    return workspace.scenario(LINGER, launch=f"exec python main.py lingering-{workspace.salt}", **keys)
+    """Writes an endless scenario whose process has the workspace's salt among its arguments."""
+    return workspace.scenario(ENDLESS_SCRIPT, launch=f"exec python main.py lingering-{workspace.salt}", **keys)
 
 
 def lingerers(workspace):
-    """The ids of its processes."""
+    """Returns the ids of that scenario's processes."""
     found = []
     for file in Path("/proc").glob("[0-9]*/cmdline"):
         with suppress(OSError):
@@ -29,5 +29,5 @@ def lingerers(workspace):
 
 
 def holdings(workspace):
-    """The render nodes of each such run under way."""
+    """Returns the render nodes of each such run that is under way."""
     return [line.split()[1:] for line in workspace.logs_under_way().splitlines() if line.startswith("holding")]

@@ -9,7 +9,7 @@ from tests.temp_workspace import finish, log_of, wait_until
 
 pytestmark = pytest.mark.docker
 
-LOOK_AROUND = """
+INSPECT = """
     import glob, json, os, socket
     status = dict(line.split(":", 1) for line in open("/proc/self/status"))
     shm = os.statvfs("/dev/shm")
@@ -28,7 +28,8 @@ LOOK_AROUND = """
         "env": dict(os.environ),
     }))
 """
-NET_ADMIN, SYS_PTRACE = 1 << 12, 1 << 19
+NET_ADMIN = 1 << 12
+SYS_PTRACE = 1 << 19
 
 
 def lab(workspace, tmp_path, *cards, driver=None, **runner):
@@ -44,7 +45,7 @@ def inside(summary):
 
 def test_a_run_gets_only_its_own_card_and_a_network_that_leads_nowhere(workspace, tmp_path):
     lab(workspace, tmp_path, "MI210", StandInCard("MI308X", partitions=2), "MI308X")
-    workspace.scenario(LOOK_AROUND, hardware={"model": "mi308x"})
+    workspace.scenario(INSPECT, hardware={"model": "mi308x"})
     summary = workspace.repro()
     seen = inside(summary)
     assert seen["nodes"] == [*(device.render for device in summary.devices), "/dev/kfd"]
@@ -66,7 +67,7 @@ def test_a_dcu_gets_its_extra_node_its_libraries_and_the_toolkits_variables(work
     )
     image = workspace.image("dtk", dockerfile, **{"env.sh": "echo banner; export B=vendor C=vendor"})
     hardware = {"vendor": "hygon", "driver": "rock-5.7.1-6.2.18-V1.1.2"}
-    workspace.scenario(LOOK_AROUND + "    open('written', 'w')", image=image, hardware=hardware, env={"C": "scenario"})
+    workspace.scenario(INSPECT + "    open('written', 'w')", image=image, hardware=hardware, env={"C": "scenario"})
     summary = workspace.repro()
     seen = inside(summary)
     assert seen["nodes"] == ["/dev/dri/renderD128", "/dev/kfd", "/dev/mkfd"]
@@ -101,7 +102,7 @@ def test_a_tool_that_counts_other_devices_than_were_mapped_is_an_error(workspace
 
 def test_needs_are_blocked_until_granted(workspace, tmp_path):
     assets = {"/data": "pool:data"}
-    workspace.scenario(LOOK_AROUND, needs=["ptrace", "seccomp-unconfined", "ipc-host"], assets=assets)
+    workspace.scenario(INSPECT, needs=["ptrace", "seccomp-unconfined", "ipc-host"], assets=assets)
     workspace.pool(runners={"lab": {"grants": ["ptrace", "ipc-host"]}})
     assert "seccomp-unconfined" in workspace.repro().reason
     granted = {"grants": ["ptrace", "ipc-host", "seccomp-unconfined"]}

@@ -1,8 +1,14 @@
+"""Loading pool.yaml, and the errors for a wrong one."""
+
+import subprocess
+import sys
+
 import pytest
 
 from reprofarm.errors import BadInput
 from reprofarm.scenario.pool import Pool, RunnerConfig
 from reprofarm.scenario.pool_loading import load_pool
+from tests.temp_workspace import ROOT
 
 
 @pytest.fixture
@@ -16,14 +22,25 @@ def pool_of(tmp_path):
 
 def test_the_frozen_format_1_pool_opens(sample):
     pool = load_pool(sample / "pool.yaml")
-    desk, lab, batch, pods, bare = pool.runners
+    local, lab, batch, pods, bare = pool.runners
     assets = {"adapter": f"{sample}/data/adapter"}
-    assert desk == RunnerConfig("desk", slots=3, assets=assets, stand_in_root=f"{sample}/fake-host")
+    assert local == RunnerConfig("desk", slots=3, assets=assets, stand_in_root=f"{sample}/fake-host")
     assert (lab.assets, len(lab.grants)) == ({"hf:example/model-7b": "/srv/model-7b"}, 4)
     assert (batch.partition, pods.namespace, bare.engine) == ("cards", "bugs", "process")
     assert pool.wheels == (f"{sample}/wheels", "https://wheels.example.org/simple")
     assert (pool.builder, pool.registry) == ("desk", "registry.example.org:5000/bugs")
     assert (pool.stacks["next"].tags, pool.stacks["next"].change.pins) == (("serving",), ("httpx==0.28.1",))
+
+
+def test_loading_a_pool_imports_no_runner_and_no_client(sample):
+    program = (
+        "import sys, pathlib\n"
+        "from reprofarm.scenario.pool_loading import load_pool\n"
+        "load_pool(pathlib.Path(sys.argv[1]))\n"
+        "print([name for name in ('docker', 'kubernetes', 'reprofarm.runners') if name in sys.modules])"
+    )
+    command = [sys.executable, "-c", program, sample / "pool.yaml"]
+    assert subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout == "[]\n"
 
 
 @pytest.mark.parametrize("text", ["", "# nothing\n", "---\n", "runners:", "runners: {}", "runners: {local: }"])
@@ -32,7 +49,7 @@ def test_no_runners_means_the_local_one(pool_of, text):
 
 
 @pytest.mark.parametrize(
-    ("text", "line", "mend"),
+    ("text", "line", "hint"),
     [
         ("format: 2\nnovelty: 1", 1, "upgrade reprofarm"),
         ("runners:\n  a: {engin: docker}", 2, "did you mean 'engine'?"),
@@ -46,10 +63,10 @@ def test_no_runners_means_the_local_one(pool_of, text):
         ("stacks:\n  s: {patch: absent.diff}", 2, "does not exist"),
     ],
 )
-def test_a_bad_pool_gets_its_line_and_the_mend(pool_of, text, line, mend):
+def test_a_bad_pool_gets_its_line_and_the_hint(pool_of, text, line, hint):
     with pytest.raises(BadInput) as refusal:
         pool_of(text)
-    assert mend in refusal.value.problem
+    assert hint in refusal.value.problem
     assert refusal.value.line == line
 
 

@@ -1,1 +1,1 @@
-"""Is this machine, and each runner, fit to run scenarios? Each fault comes with its mend."""
+"""Checks whether this machine and each runner can run scenarios. Each fault comes with a hint."""

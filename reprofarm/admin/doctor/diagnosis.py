@@ -1,4 +1,4 @@
-"""Checks this machine, and then all runners at once."""
+"""The `doctor` task: checks the workspace and this machine, and then all runners in parallel."""
 
 import os
 import re
@@ -11,127 +11,157 @@ from pathlib import Path
 from msgspec.structs import replace
 from platformdirs import user_cache_path
 
-from reprofarm.admin.doctor import storage
-from reprofarm.admin.doctor.index import index_from_here
-from reprofarm.admin.doctor.result import CheckResult
-from reprofarm.admin.doctor.runners import examine
+from reprofarm.admin.doctor.checks import CheckResult, check_free_space, check_index, check_writable
+from reprofarm.admin.doctor.runners import check_runner
 from reprofarm.errors import BadInput, FarmError
 from reprofarm.progress import Progress
 from reprofarm.runners.registry import make_runner
+from reprofarm.scenario.document import reason_with_place
 from reprofarm.scenario.listing import load_each
 from reprofarm.scenario.messages import quoted, suggestion
 from reprofarm.scenario.pool import Pool, RunnerConfig
 from reprofarm.scenario.schema import Scenario
 from reprofarm.scenario.workspace import Workspace
 from reprofarm.value import Value
+from reprofarm.verbose import get_logger
 
-PATIENCE_SECONDS = 180
-_FALLBACK = RunnerConfig("process", "process")  # what `repro` uses with no engine and no pool file
-_LOGIN = re.compile(r"(?<=://)(?:(?<!ssh://)|(?=[^\s/@]*:))\S*@")  # a user of ssh alone is no secret
+logger = get_logger(__name__)
+
+_TIMEOUT_SECONDS = 180
+_FALLBACK_RUNNER = RunnerConfig("process", "process")  # what `repro` uses with no Docker engine and no pool file
+# The login in an address. An ssh user without a password is no secret, and stays.
+_LOGIN = re.compile(r"(?<=://)(?:(?<!ssh://)|(?=[^\s/@]*:))\S*@")
 
 
 class Diagnosis(Value, frozen=True):
+    """The results of all checks. The machine is healthy if none is a fault."""
+
     healthy: bool
     checks: tuple[CheckResult, ...]
 
 
 def doctor(progress: Progress, runner: str | None = None) -> Diagnosis:
-    workspace, pool, scenarios, findings = _workspace()
-    configs = _chosen(pool, runner) if pool else ()
+    """Checks this machine and the named runner, or all of the pool's. It needs no workspace and no valid pool."""
+    workspace, scenarios, results = _load_workspace()
+    pool = None
+    configs: list[RunnerConfig] = []
+    try:
+        pool = workspace.pool()
+    except BadInput as error:
+        results.append(CheckResult("workspace", "fault", str(error), "correct the pool file"))
+    else:
+        configs = _chosen_runners(pool, runner)
+
     with progress.step("Checking this machine"):
-        findings += [*_folders(workspace), _index()]
-    check = partial(_check, workspace, pool or Pool(), scenarios, findings[-1].state == "ok")
+        results += _check_folders(workspace)
+        index = _check_index()
+        results.append(index)
+
+    check = partial(_check_runner, workspace, pool or Pool(), scenarios, index.state == "ok")
     with progress.step("Checking the runners"):
-        findings += _all_at_once(configs, check)
-        if pool == Pool() and not runner and any((each.check, each.state) == ("engine", "fault") for each in findings):
-            findings += _all_at_once([_FALLBACK], check)
-    return Diagnosis(not any(each.state == "fault" for each in findings), tuple(map(_without_logins, findings)))
+        results += _in_parallel(configs, check)
+        engine_failed = any(result.check == "engine" and result.state == "fault" for result in results)
+        if engine_failed and pool == Pool() and not runner:
+            results += _in_parallel([_FALLBACK_RUNNER], check)
+
+    healthy = all(result.state != "fault" for result in results)
+    return Diagnosis(healthy, tuple(map(_without_logins, results)))
 
 
-def _workspace() -> tuple[Workspace, Pool | None, list[Scenario], list[CheckResult]]:
-    """A machine can be checked before it has a workspace."""
+def _load_workspace() -> tuple[Workspace, list[Scenario], list[CheckResult]]:
+    """Returns the workspace, its valid scenarios, and the checks' results. Without one, it uses the current folder."""
     try:
         workspace = Workspace.find()
         scenarios, problems = load_each(workspace, workspace.names())
-        found = [CheckResult("workspace", "ok", f"{len(scenarios)} scenarios in {workspace.root}")]
-        found += [
-            CheckResult("workspace", "warning", each.error, "`check` lists what is wrong") for each in problems[:1]
-        ]
     except BadInput as error:
-        workspace, scenarios = Workspace(Path(os.path.abspath(os.curdir))), []
-        found = [CheckResult("workspace", "warning", str(error).partition("; ")[0], "make one with `init`")]
-    try:
-        return workspace, workspace.pool(), scenarios, found
-    except BadInput as error:
-        return workspace, None, scenarios, [*found, CheckResult("workspace", "fault", str(error), "mend the pool file")]
+        warning = CheckResult("workspace", "warning", reason_with_place(error), "make one with `init`")
+        return Workspace(Path(os.path.abspath(os.curdir))), [], [warning]
+    results = [CheckResult("workspace", "ok", f"{len(scenarios)} scenarios in {workspace.root}")]
+    if problems:
+        results.append(CheckResult("workspace", "warning", problems[0].error, "`check` lists what is wrong"))
+    return workspace, scenarios, results
 
 
-def _chosen(pool: Pool, name: str | None) -> list[RunnerConfig]:
-    if pool == Pool() and name == _FALLBACK.name:
-        return [_FALLBACK]
-    if chosen := [config for config in pool.runners if name in (None, config.name)]:
-        return chosen
-    mend = suggestion(str(name), [config.name for config in pool.runners])
-    raise BadInput(f"the pool has no runner {quoted(str(name))}; {mend}")
+def _chosen_runners(pool: Pool, name: str | None) -> list[RunnerConfig]:
+    if pool == Pool() and name == _FALLBACK_RUNNER.name:
+        return [_FALLBACK_RUNNER]
+    chosen = [config for config in pool.runners if name in (None, config.name)]
+    if not chosen:
+        hint = suggestion(str(name), [config.name for config in pool.runners])
+        raise BadInput(f"the pool has no runner {quoted(str(name))}", hint=hint)
+    return chosen
 
 
-def _folders(workspace: Workspace) -> Iterator[CheckResult]:
+def _check_folders(workspace: Workspace) -> list[CheckResult]:
     cache = Path(os.path.abspath(os.environ.get("REPROFARM_CACHE") or user_cache_path("reprofarm")))
-    yield storage.writable("results", workspace.results, "give this user that folder, or work in a copy made by `init`")
-    yield storage.writable("caches and models", cache, "give this user that folder, or set REPROFARM_CACHE")
-    yield storage.room("results", workspace.results, "remove old results with `gc --results SIZE`")
-    yield storage.room("caches and models", cache, "set REPROFARM_CACHE to a folder on a larger disk")
+    return [
+        check_writable("results", workspace.results, "give this user that folder, or work in a copy made by `init`"),
+        check_writable("caches and models", cache, "give this user that folder, or set REPROFARM_CACHE"),
+        check_free_space("results", workspace.results, "remove old results with `gc --results SIZE`"),
+        check_free_space("caches and models", cache, "set REPROFARM_CACHE to a folder on a larger disk"),
+    ]
 
 
-def _index() -> CheckResult:
+def _check_index() -> CheckResult:
     try:
-        return index_from_here()
+        return check_index()
     except BadInput as error:
-        return CheckResult("index", "fault", str(error), "mend that file")
+        return CheckResult("index", "fault", str(error), "correct that file")
 
 
-def _check(
+def _check_runner(
     workspace: Workspace, pool: Pool, scenarios: list[Scenario], index_is_up: bool, config: RunnerConfig
 ) -> Iterator[CheckResult]:
     try:
         runner = make_runner(config, pool, workspace.images, Progress())
-        yield from examine(runner, pool, scenarios, index_is_up=index_is_up)
+        yield from check_runner(runner, pool, scenarios, index_is_up=index_is_up)
     except FarmError as error:
-        yield CheckResult("engine", "fault", str(error), "mend that, and run `doctor` again for the remaining checks")
+        logger.debug("the checks of %s stopped", config.name, exc_info=True)
+        yield CheckResult("engine", "fault", str(error), "fix that, and run `doctor` again for the remaining checks")
 
 
-def _all_at_once(
+def _in_parallel(
     configs: Iterable[RunnerConfig], check: Callable[[RunnerConfig], Iterator[CheckResult]]
-) -> Iterator[CheckResult]:
-    """A runner that never answers keeps what it had found, and holds up no other."""
-    examinations = [_Examination(config.name, check(config)) for config in configs]
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    for examination in examinations:
-        examination.join(max(0, deadline - time.monotonic()))
-        yield from (replace(each, runner=examination.name) for each in examination.outcome())
+) -> list[CheckResult]:
+    """Checks each runner in a thread. One that stops answering keeps its results so far, and delays no other."""
+    threads = [_CheckThread(config.name, check(config)) for config in configs]
+    for thread in threads:
+        thread.start()
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
+    results = []
+    for thread in threads:
+        thread.join(max(0, deadline - time.monotonic()))
+        results += [replace(result, runner=thread.name) for result in thread.results()]
+    return results
 
 
-class _Examination(threading.Thread):
-    def __init__(self, runner: str, findings: Iterator[CheckResult]) -> None:
+class _CheckThread(threading.Thread):
+    """Collects one runner's results. It is a daemon, so that a check that hangs does not keep the process alive."""
+
+    def __init__(self, runner: str, checks: Iterator[CheckResult]) -> None:
         super().__init__(name=runner, daemon=True)
-        self._findings, self._is_whole = findings, False
-        self._found: list[CheckResult] = []
-        self.start()
+        self._checks = checks
+        self._results: list[CheckResult] = []
+        self._has_finished = False
 
     def run(self) -> None:
-        for finding in self._findings:
-            self._found.append(finding)
-        self._is_whole = True
+        for result in self._checks:
+            self._results.append(result)
+        self._has_finished = True
 
-    def outcome(self) -> list[CheckResult]:
-        why = (
-            f"gave no answer within {PATIENCE_SECONDS} s" if self.is_alive() else "crashed, which is a bug in reprofarm"
-        )
-        unfinished = CheckResult(
-            "engine", "fault", f"its next check {why}", "see that its engine and its network are up"
-        )
-        return [*self._found, *([] if self._is_whole else [unfinished])]
+    def results(self) -> list[CheckResult]:
+        """Returns the results so far, and a fault if there should have been more."""
+        why = "crashed, which is a bug in reprofarm"
+        if self.is_alive():
+            why = f"gave no answer within {_TIMEOUT_SECONDS} s"
+        if self._has_finished:
+            return self._results
+        hint = "see that its engine and its network are up"
+        return [*self._results, CheckResult("engine", "fault", f"its next check {why}", hint)]
 
 
-def _without_logins(finding: CheckResult) -> CheckResult:
-    return replace(finding, detail=_LOGIN.sub("", finding.detail), mend=finding.mend and _LOGIN.sub("", finding.mend))
+def _without_logins(result: CheckResult) -> CheckResult:
+    result = replace(result, detail=_LOGIN.sub("", result.detail))
+    if result.mend:
+        result = replace(result, mend=_LOGIN.sub("", result.mend))
+    return result

@@ -1,141 +1,254 @@
-"""The checks of one runner."""
+"""The checks of one runner: its engine, its cards and their driver, its leases and its assets."""
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from reprofarm.admin.doctor import devices, storage
-from reprofarm.admin.doctor.index import index_from_a_build
-from reprofarm.admin.doctor.result import CheckResult
-from reprofarm.containers.client import LABEL, Image, engine_faults
+from reprofarm.admin.doctor.checks import (
+    FREE_BYTES_FOR_IMAGES,
+    CheckResult,
+    Subject,
+    check_free_space,
+    check_index_from_build,
+    judge_free_space,
+)
+from reprofarm.containers.client import LABEL, DockerEngine, Image, engine_faults
 from reprofarm.containers.container import running_container
 from reprofarm.environment.catalogue import find_base, shipped_images
 from reprofarm.environment.images.layers import Layers
-from reprofarm.errors import FarmError
+from reprofarm.errors import FarmError, FarmFault
 from reprofarm.files import digest
+from reprofarm.hardware.access import container_access
+from reprofarm.hardware.devices import Machine, describe_devices
 from reprofarm.hardware.lease_file import open_lease_file
 from reprofarm.progress import Progress
-from reprofarm.runners.base import Runner
-from reprofarm.runners.docker.runner import DockerRunner
+from reprofarm.runners.base import Runner, RunnerStatus
 from reprofarm.scenario.pool import Pool
 from reprofarm.scenario.schema import Scenario
+from reprofarm.vendors import Vendor, vendor_with_id
+from reprofarm.verbose import get_logger
 
-_REACH = {
-    "docker": "start the engine, or mend the runner's `host` in pool.yaml; `docker info` must work there",
-    "slurm": "`sinfo` must work for this user; check the runner's `host` and `partition` in pool.yaml",
-    "kubernetes": "`kubectl get pods` must work in its namespace; check the kubeconfig and the runner's keys",
-    "process": "allow unprivileged user namespaces on this machine, or use a Docker runner",
-}
-_HINDERED = "ask the runner's owner to mend that; until then, runs that it affects wait or are blocked"
-_FREE_IMAGES = "remove old images with `gc --images SIZE`, or move Docker's data-root to a larger disk"
+logger = get_logger(__name__)
+
+_PCI_CARD_CLASSES = ("0x03", "0x0b40", "0x12")  # display controllers, co-processors and accelerators
+_MAX_NAMED_SETUPS = 5
+_DRIVER_HINT = "install and load the vendor's kernel driver; in a container, map its device files in"
+_OWNER_HINT = "ask the runner's owner to fix that; until then, runs that it affects wait or are blocked"
+_IMAGE_SPACE_HINT = "remove old images with `gc --images SIZE`, or move Docker's data-root to a larger disk"
 
 
-def examine(runner: Runner, pool: Pool, scenarios: Sequence[Scenario], *, index_is_up: bool) -> Iterator[CheckResult]:
+def check_runner(
+    runner: Runner, pool: Pool, scenarios: Sequence[Scenario], *, index_is_up: bool
+) -> Iterator[CheckResult]:
+    """Yields the result of each check of a runner as soon as it is known. Raises FarmError if it cannot go on."""
     status = runner.status()
-    if status.state != "ready":
-        yield _unreachable(runner, status.notes[0] if status.notes else f"it is {status.state}")
-    elif isinstance(runner, DockerRunner):
-        yield from _engine(runner, pool, index_is_up)
+    is_ready = status.state == "ready"
+    if is_ready:
+        yield from _check_engine(runner, pool, index_is_up)
+        yield from _runner_warnings(runner, status)
     else:
-        yield CheckResult("engine", "ok", f"the {status.engine} runner is ready")
-        yield from () if _is_here(runner) else _out_of_sight()
-    if status.state == "ready":
-        of_machines = {note for machine in runner.machines() for note in machine.notes}
-        yield from (
-            CheckResult("engine", "warning", note, _HINDERED) for note in status.notes if note not in of_machines
-        )
-    if status.state == "ready" or _is_here(runner):
-        yield from _hardware(runner, scenarios)
-    if _is_here(runner):
-        yield from _assets(runner)
+        yield _not_ready(runner, status)
+    if is_ready or runner.runs_locally:
+        yield from _check_hardware(runner, scenarios)
+    if runner.runs_locally:
+        yield from _check_assets(runner)
 
 
-def _is_here(runner: Runner) -> bool:
-    return runner.engine.is_local if isinstance(runner, DockerRunner) else runner.config.engine == "process"
+# The engine
 
 
-def _unreachable(runner: Runner, note: str) -> CheckResult:
-    """The engine's own faults end with their mend."""
-    detail, colon, mend = note.rpartition(": ")
-    if not (colon and isinstance(runner, DockerRunner)):
-        detail, mend = note, _REACH[runner.config.engine]
-    return CheckResult("permissions" if "may not" in detail else "engine", "fault", detail, mend)
+def _not_ready(runner: Runner, status: RunnerStatus) -> CheckResult:
+    """Returns the fault of a runner that is not ready, with the error's own hint if it has one."""
+    detail = status.notes[0] if status.notes else f"it is {status.state}"
+    hint = runner.unreachable_hint
+    fault = runner.fault
+    if fault is not None and fault.hint:
+        detail = f"{fault.reason}\n{fault.output}".strip()
+        hint = fault.hint
+    subject: Subject = "permissions" if "may not" in detail else "engine"
+    return CheckResult(subject, "fault", detail, hint)
 
 
-def _out_of_sight() -> Iterator[CheckResult]:
-    yield CheckResult(
-        "permissions", "unchecked", "this user may list its nodes; only a run shows that it may start jobs"
-    )
-    yield CheckResult("disk", "unchecked", "the nodes' disks are the cluster's to watch")
-    yield CheckResult("index", "ok", "its nodes need none, as the pool's builder makes their images")
+def _runner_warnings(runner: Runner, status: RunnerStatus) -> Iterator[CheckResult]:
+    """Yields the notes of a ready runner. Those about one machine are left to `_check_cards`."""
+    machine_notes = {note for machine in runner.machines() for note in machine.notes}
+    for note in status.notes:
+        if note not in machine_notes:
+            yield CheckResult("engine", "warning", note, _OWNER_HINT)
 
 
-def _engine(runner: DockerRunner, pool: Pool, index_is_up: bool) -> Iterator[CheckResult]:
+def _check_engine(runner: Runner, pool: Pool, index_is_up: bool) -> Iterator[CheckResult]:
+    if runner.run_engine is not None:
+        yield from _check_docker(runner.run_engine, pool, index_is_up)
+        return
+    yield CheckResult("engine", "ok", f"the {runner.config.engine} runner is ready")
+    if not runner.runs_locally:
+        permissions = "this user may list its nodes; only a run shows that it may start jobs"
+        yield CheckResult("permissions", "unchecked", permissions)
+        yield CheckResult("disk", "unchecked", "the nodes' disks are the cluster's to watch")
+        yield CheckResult("index", "ok", "its nodes need none, as the pool's builder makes their images")
+
+
+def _check_docker(engine: DockerEngine, pool: Pool, index_is_up: bool) -> Iterator[CheckResult]:
     with engine_faults("asking the engine"):
-        info, image = runner.engine.api.info(), _some_base(runner)
+        info = engine.api.info()
+        image = _existing_base_image(engine)
     yield CheckResult("engine", "ok", f"Docker {info.get('ServerVersion')} on {info.get('OperatingSystem')}")
-    started, free = _in_a_container(runner, image) if image else (None, None)
-    yield started or CheckResult("permissions", "ok", "this user may use the engine; it has no image yet to start")
-    yield _disk(runner, Path(info.get("DockerRootDir") or "/"), free)
-    if image and free is not None and index_is_up:
-        with engine_faults("asking the index from a build container"):
-            yield index_from_a_build(Layers(runner.engine, pool.wheels, Progress()), image)
+
+    free_bytes = None
+    if image:
+        started, free_bytes = _start_container(engine, image)
+        yield started
     else:
-        why = "this machine does not reach it either" if not index_is_up else "no base image has started yet"
+        yield CheckResult("permissions", "ok", "this user may use the engine; it has no image yet to start")
+    yield _check_image_space(engine, Path(info.get("DockerRootDir") or "/"), free_bytes)
+
+    if image and free_bytes is not None and index_is_up:
+        with engine_faults("asking the index from a build container"):
+            yield check_index_from_build(Layers(engine, pool.wheels, Progress()), image)
+    else:
+        why = "no base image has started yet" if index_is_up else "this machine does not reach it either"
         yield CheckResult("index", "unchecked", f"not tried from a build container, as {why}")
 
 
-def _some_base(runner: DockerRunner) -> Image | None:
-    """A plain Python image that the engine has already. A check pulls and builds nothing."""
+def _existing_base_image(engine: DockerEngine) -> Image | None:
+    """Returns a plain Python image that the engine already has. A check pulls and builds nothing."""
     base = find_base("python-3.11", shipped_images())
-    references = (f"{LABEL}/base:{digest(base.bootstrap)}", str(base.reference))
-    return next(filter(None, map(runner.engine.image, references)), None)
+    bootstrapped = f"{LABEL}/base:{digest(base.bootstrap)}"
+    return engine.image(bootstrapped) or engine.image(str(base.reference))
 
 
-def _in_a_container(runner: DockerRunner, image: Image) -> tuple[CheckResult, int | None]:
-    """Whether one starts as a run's does, and the free bytes that it sees."""
-    command, config = ["stat", "--file-system", "--format=%a %S", "/"], {"network_mode": "none", "init": True}
+def _start_container(engine: DockerEngine, image: Image) -> tuple[CheckResult, int | None]:
+    """Starts a container as a run would. Returns the result, and the free bytes that it saw if it started."""
+    command = ["stat", "--file-system", "--format=%a %S", "/"]
+    config = {"network_mode": "none", "init": True}
     try:
         with (
             engine_faults("starting a container"),
-            running_container(runner.engine, image["Id"], command, role="check", host_config=config) as container,
+            running_container(engine, image["Id"], command, role="check", host_config=config) as container,
         ):
-            blocks, size = map(int, b"".join(data for _, data in container.output(60)).split())
+            output = b"".join(data for _, data in container.output(60))
+            free_blocks, block_size = map(int, output.split())
     except (FarmError, ValueError) as fault:
-        mend = "`docker run --init --rm IMAGE true` must work; the engine's log says why it does not"
-        return CheckResult("permissions", "fault", f"a container does not start: {fault}", mend), None
-    return CheckResult("permissions", "ok", "this user may start containers"), blocks * size
+        logger.debug("the check's container failed", exc_info=True)
+        hint = "`docker run --init --rm IMAGE true` must work; the engine's log says why it does not"
+        return CheckResult("permissions", "fault", f"a container does not start: {fault}", hint), None
+    return CheckResult("permissions", "ok", "this user may start containers"), free_blocks * block_size
 
 
-def _disk(runner: DockerRunner, folder: Path, free: int | None) -> CheckResult:
-    if free is not None:
-        return storage.judge_room("images", folder, free, _FREE_IMAGES, storage.ROOM_FOR_IMAGES)
-    if runner.engine.is_local:
-        return storage.room("images", folder, _FREE_IMAGES, storage.ROOM_FOR_IMAGES)
+def _check_image_space(engine: DockerEngine, folder: Path, free_bytes: int | None) -> CheckResult:
+    if free_bytes is not None:
+        return judge_free_space("images", folder, free_bytes, _IMAGE_SPACE_HINT, FREE_BYTES_FOR_IMAGES)
+    if engine.is_local:
+        return check_free_space("images", folder, _IMAGE_SPACE_HINT, FREE_BYTES_FOR_IMAGES)
     return CheckResult("disk", "unchecked", "it is measured from a container, and no base image has started yet")
 
 
-def _hardware(runner: Runner, scenarios: Sequence[Scenario]) -> Iterator[CheckResult]:
+# Hardware
+
+
+def _check_hardware(runner: Runner, scenarios: Sequence[Scenario]) -> Iterator[CheckResult]:
     for machine in runner.machines():
-        yield from devices.cards(machine, is_stand_in=runner.config.stand_in_root is not None)
-        if _is_here(runner):
-            yield from devices.undriven_cards(machine)
-            yield from devices.device_files(machine, as_this_user=runner.config.engine == "process")
-            yield from _leases(machine.root)
-    yield from devices.unsuited_scenarios(runner, scenarios)
+        yield from _check_cards(machine, is_stand_in=runner.config.stand_in_root is not None)
+        if runner.runs_locally:
+            yield from _check_pci_bus(machine)
+            # A Docker engine opens the device files as root. Without one, this user must be able to.
+            yield from _check_device_files(machine, as_this_user=runner.run_engine is None)
+            yield from _check_lease_file(machine.root)
+    yield from _check_drivers_suit(runner, scenarios)
 
 
-def _leases(root: str) -> Iterator[CheckResult]:
+def _check_cards(machine: Machine, *, is_stand_in: bool) -> Iterator[CheckResult]:
+    """Lists a machine's devices, the notes from finding them, and their drivers."""
+    on_node = f" on {machine.name}" if machine.name else ""
+    if machine.devices:
+        detail = f"{describe_devices(machine.devices)}{on_node}"
+        if is_stand_in:
+            detail += " (STAND-IN: no real hardware)"
+    else:
+        detail = f"no GPU or DCU{on_node}, so only setups without `hardware` can run"
+    yield CheckResult("devices", "ok", detail)
+
+    for note in machine.notes:
+        hint = _DRIVER_HINT if "left out" in note else "see the runner's keys in pool.yaml"
+        yield CheckResult("devices", "warning", f"{machine.name}: {note}" if machine.name else note, hint)
+
+    for vendor in dict.fromkeys(device.vendor for device in machine.devices if device.vendor):
+        version = machine.drivers.get(vendor)
+        if version:
+            yield CheckResult("driver", "ok", f"{vendor} {version}{on_node}")
+        else:
+            yield CheckResult("driver", "unchecked", f"{vendor} gives no version{on_node}")
+
+
+def _check_pci_bus(machine: Machine) -> Iterator[CheckResult]:
+    """Warns of each vendor that has a card on this machine's PCI bus, but no device that a driver offers."""
+    without_driver = {vendor.name: vendor for vendor in _vendors_on_pci_bus(Path(machine.root))}
+    for device in machine.devices:
+        without_driver.pop(device.vendor or "", None)
+    for vendor in without_driver.values():
+        detail = f"the PCI bus has a card of {vendor.title}'s, but no driver offers it for compute"
+        yield CheckResult("driver", "warning", detail, _DRIVER_HINT)
+    if not without_driver and not machine.devices:
+        yield CheckResult("driver", "ok", "none is needed")
+
+
+def _vendors_on_pci_bus(root: Path) -> Iterator[Vendor]:
+    for folder in root.glob("sys/bus/pci/devices/*"):
+        with suppress(OSError, ValueError):
+            vendor = vendor_with_id(int((folder / "vendor").read_text(), 16))
+            if vendor and (folder / "class").read_text().startswith(_PCI_CARD_CLASSES):
+                yield vendor
+
+
+def _check_device_files(machine: Machine, *, as_this_user: bool) -> Iterator[CheckResult]:
+    """Checks that this machine's device files exist, and with `as_this_user` that this user can open them."""
+    try:
+        access = container_access(machine, machine.devices)
+    except FarmFault as fault:
+        yield CheckResult("devices", "fault", str(fault), _DRIVER_HINT)
+        return
+    for warning in access.warnings:
+        yield CheckResult("devices", "warning", warning, _DRIVER_HINT)
+    if not as_this_user:
+        return
+    for path in access.nodes.values():
+        if not os.access(path, os.R_OK | os.W_OK):
+            hint = f"join its group (`sudo usermod -aG {os.stat(path).st_gid} $USER`) and log in again"
+            yield CheckResult("permissions", "fault", f"this user may not open {path}", hint)
+            return
+
+
+def _check_lease_file(root: str) -> Iterator[CheckResult]:
     try:
         with open_lease_file(root):
             return
     except FarmError as fault:
-        detail, _, mend = str(fault).rpartition(". ")
-        yield CheckResult("permissions", "fault", detail, mend)
+        yield CheckResult("permissions", "fault", fault.reason, fault.hint)
 
 
-def _assets(runner: Runner) -> Iterator[CheckResult]:
+def _check_drivers_suit(runner: Runner, scenarios: Sequence[Scenario]) -> Iterator[CheckResult]:
+    """Warns of the setups for which the runner has the hardware, but not the driver."""
+    unsuited = []
+    for scenario in scenarios:
+        for setup in scenario.setups:
+            if setup.hardware and runner.has_hardware(setup.hardware) and not runner.has_driver_for(setup):
+                unsuited.append(f"{scenario.name} ({setup.name})")
+    if not unsuited:
+        return
+    names = ", ".join(unsuited[:_MAX_NAMED_SETUPS])
+    if len(unsuited) > _MAX_NAMED_SETUPS:
+        names += f" and {len(unsuited) - _MAX_NAMED_SETUPS} more"
+    hint = "install the driver that the setup or its toolkit asks for; until then, runs carry a warning"
+    yield CheckResult("driver", "warning", f"it is not the driver for {names}", hint)
+
+
+# Assets
+
+
+def _check_assets(runner: Runner) -> Iterator[CheckResult]:
     for name, path in runner.config.assets.items():
         if not os.path.exists(path):
-            mend = "put it there, or mend the runner's `assets` in pool.yaml"
-            yield CheckResult("disk", "warning", f"there is nothing at {path}, the path for {name}", mend)
+            hint = "put it there, or correct the runner's `assets` in pool.yaml"
+            yield CheckResult("disk", "warning", f"there is nothing at {path}, the path for {name}", hint)

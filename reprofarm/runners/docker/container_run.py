@@ -1,9 +1,8 @@
-"""One job in one container, on devices that are already leased."""
+"""Runs one job in one container, on devices that are already leased. The Docker and Slurm runners both use it."""
 
-import os
 import threading
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -17,19 +16,22 @@ from reprofarm.hardware.access import Access
 from reprofarm.hardware.devices import Device
 from reprofarm.isolation import HOSTNAME
 from reprofarm.progress import Progress
-from reprofarm.runners.agent_client import AgentStreamParser
+from reprofarm.runners.agent_client import SILENCE_SECONDS, AgentClient, AgentStream, agent_settings
 from reprofarm.runners.base import Job
-from reprofarm.runners.bundle import agent_command, bundle
-from reprofarm.runners.caches import Caches, open_caches
-from reprofarm.runners.docker.settings import host_config
+from reprofarm.runners.bundle import agent_command
+from reprofarm.runners.docker.settings import CacheVolumes, host_config, open_cache_volumes
 from reprofarm.scenario.pool import RunnerConfig
-from reprofarm.vendors import vendor_named
+from reprofarm.verbose import get_logger
 from reprofarm.verdict.evidence import Evidence
 
-SILENCE_SECONDS = 120  # the agent speaks every five
+logger = get_logger(__name__)
+
+NO_MEMLOCK_WARNING = "The engine may not lift the limit on locked memory, so the run kept its default."
 
 
 class ContainerRun:
+    """Starts the container of one job on a Docker engine."""
+
     def __init__(
         self,
         engine: DockerEngine,
@@ -40,92 +42,122 @@ class ContainerRun:
         drivers: Mapping[str, str],
         may_lock_memory: bool,
     ) -> None:
-        self._engine, self._config, self._root, self._progress = engine, config, root, progress
+        """`root` identifies the set of leases that the devices belong to. It goes into the container's labels."""
+        self._engine = engine
+        self._config = config
+        self._root = root
+        self._progress = progress
         self._drivers = drivers
         self.may_lock_memory = may_lock_memory  # False once the engine has refused
 
     def run(
         self, job: Job, devices: Sequence[Device], access: Access, folder: Path, cancelled: threading.Event
     ) -> Evidence:
-        token, caches = os.urandom(16).hex(), open_caches(self._engine, job, devices, self._drivers)
-        vendor = vendor_named(devices[0].vendor) if devices else None
-        from_runner = {
-            "nodes": list(access.nodes),
-            "device_count": len(devices),
-            "tools": vendor.tools if vendor else (),
-            "env_script": access.env_script,
-            "await_route": job.setup.network_mode == "isolated",
-            "caches": caches.paths,
-        }
+        """Runs the job, and returns the agent's evidence once the container is removed."""
+        caches = self.open_caches(job, devices)
+        settings = agent_settings(
+            devices,
+            nodes=access.nodes,
+            env_script=access.env_script,
+            caches=caches.paths,
+            await_route=job.setup.network_mode == "isolated",
+        )
+        client = AgentClient(folder, self._progress)
         with ExitStack() as cleanup:
-            container = self._start(job, devices, access, caches, cleanup)
-            container.send(bundle(job, token, from_runner))
-            if from_runner["await_route"]:
-                self._add_isolated_interface(job, container)
-            evidence = _collect(container, AgentStreamParser(token, folder, self._progress), cancelled)
-        # A new volume starts with what the image has at its path, which is no earlier run's work.
+            container = self.start(job, devices, access, caches, client.input_for(job, settings), cleanup)
+            evidence = client.collect_evidence(_ContainerStream(container), cancelled)
+        # A new volume starts with what the image has at its path, which no earlier run put there.
         return replace(evidence, caches_filled=evidence.caches_filled and caches.existed)
 
-    def _start(
-        self, job: Job, devices: Sequence[Device], access: Access, caches: Caches, cleanup: ExitStack
+    def open_caches(self, job: Job, devices: Sequence[Device]) -> CacheVolumes:
+        """Returns the job's cache volumes on this engine."""
+        return open_cache_volumes(self._engine, job, devices, self._drivers)
+
+    def start(
+        self,
+        job: Job,
+        devices: Sequence[Device],
+        access: Access,
+        caches: CacheVolumes,
+        agent_input: bytes,
+        cleanup: ExitStack,
+    ) -> Container:
+        """Starts the container, sends the agent its input and sets up the network. `cleanup` removes it."""
+        container = self._start_container(job, devices, access, caches, cleanup)
+        container.send(agent_input)
+        if job.setup.network_mode == "isolated":
+            self._add_isolated_interface(job, container)
+        return container
+
+    def _start_container(
+        self, job: Job, devices: Sequence[Device], access: Access, caches: CacheVolumes, cleanup: ExitStack
     ) -> Container:
         from docker.errors import APIError
 
-        labels = {f"{LABEL}.device.{digest(self._root, device.render)}": "" for device in devices}
-        self._remove_earlier_holders(labels)
+        device_labels = {f"{LABEL}.device.{digest(self._root, device.render)}": "" for device in devices}
+        self._remove_stale_containers(device_labels)
 
-        def start(memlock: bool) -> Container:
-            container = running_container(
+        def new_container(*, memlock: bool) -> AbstractContextManager[Container]:
+            return running_container(
                 self._engine,
                 job.environment.image,
                 agent_command(job.environment.python),
                 role="run",
                 host_config=host_config(job, self._config, access, caches, memlock=memlock),
-                labels={f"{LABEL}.scenario": job.scenario, **labels},
+                labels={f"{LABEL}.scenario": job.scenario, **device_labels},
                 hostname=HOSTNAME,
                 healthcheck={"test": ["NONE"]},
             )
-            return cleanup.enter_context(container)
 
         if not (devices and self.may_lock_memory):
-            return start(memlock=False)
+            return cleanup.enter_context(new_container(memlock=False))
         try:
-            return start(memlock=True)
+            return cleanup.enter_context(new_container(memlock=True))
         except APIError:
             # An engine without CAP_SYS_RESOURCE, such as a rootless one, cannot raise a limit, and may not say so.
-            container = start(memlock=False)
+            logger.debug("the container did not start; trying with the default limit on locked memory", exc_info=True)
+            container = cleanup.enter_context(new_container(memlock=False))
             self.may_lock_memory = False
             return container
 
-    def _remove_earlier_holders(self, labels: dict[str, str]) -> None:
-        """The lease is ours, so a container that still has one of these devices belongs to a farm that died."""
-        if labels:
-            for container in self._engine.api.containers(filters={"label": f"{LABEL}=run"}):
-                if labels.keys() & container["Labels"].keys():
-                    self._engine.remove_container(container["Id"])
+    def _remove_stale_containers(self, device_labels: dict[str, str]) -> None:
+        """Removes containers that still have one of our leased devices. They belong to a farm that died."""
+        if not device_labels:
+            return
+        for container in self._engine.api.containers(filters={"label": f"{LABEL}=run"}):
+            if device_labels.keys() & container["Labels"].keys():
+                logger.debug("removing the container %s, which still has a leased device", container["Id"])
+                self._engine.remove_container(container["Id"])
 
-    def _add_isolated_interface(self, job: Job, run: Container) -> None:
-        command = [job.environment.python, "-I", "-S", "-c", Path(isolated_interface.__file__).read_text()]
-        config = {"network_mode": f"container:{run.id}", "cap_drop": ["ALL"], "cap_add": ["NET_ADMIN"]}
+    def _add_isolated_interface(self, job: Job, container: Container) -> None:
+        """Adds a network interface that leads nowhere. A helper does it, so that the run never has NET_ADMIN."""
+        script = Path(isolated_interface.__file__).read_text()
+        command = [job.environment.python, "-I", "-S", "-c", script]
+        config = {"network_mode": f"container:{container.id}", "cap_drop": ["ALL"], "cap_add": ["NET_ADMIN"]}
         image = job.environment.image
         with running_container(self._engine, image, command, role="network", host_config=config, user="0") as helper:
-            if said := b"".join(data for _, data in helper.output(SILENCE_SECONDS)):
-                raise FarmFault(f"the isolated network could not be made: {said.decode(errors='replace')[-300:]}")
+            output = b"".join(data for _, data in helper.output(SILENCE_SECONDS))
+            if output:
+                raise FarmFault(f"the isolated network could not be made: {output.decode(errors='replace')[-300:]}")
 
 
-def _collect(container: Container, recording: AgentStreamParser, cancelled: threading.Event) -> Evidence:
-    complaint = b""
-    try:
-        for stream, data in container.output(SILENCE_SECONDS):
-            if stream == STDOUT:
-                recording.feed(data)
-            else:
-                complaint = (complaint + data)[-1000:]
-            if recording.evidence:
-                return recording.evidence
-            if cancelled.is_set():
-                raise FarmFault("the run was cancelled")
-    except TimeoutError:
-        raise FarmFault(f"the agent in the container was silent for {SILENCE_SECONDS} s") from None
-    cause = complaint.decode(errors="replace").strip() or "it was killed, or the engine stopped"
-    raise FarmFault(f"the container ended before its evidence was complete: {cause}")
+class _ContainerStream(AgentStream):
+    """The output of the agent in an attached container."""
+
+    agent_name = "the agent in the container"
+
+    def __init__(self, container: Container) -> None:
+        super().__init__()
+        self._container = container
+
+    def chunks(self) -> Generator[bytes, None, None]:
+        try:
+            for stream, data in self._container.output(SILENCE_SECONDS):
+                if stream == STDOUT:
+                    yield data
+                else:
+                    self.keep_stderr(data)
+                    yield b""
+        except TimeoutError:
+            yield b""  # the reader finds that the silence was too long
+        raise self.ended_early("the container", "it was killed, or the engine stopped")

@@ -3,13 +3,14 @@
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
+from typing import BinaryIO
 
 from msgspec.structs import replace
 
 from reprofarm.containers.client import DockerEngine, engine_faults
 from reprofarm.environment.builder import Builder, Environment
-from reprofarm.environment.catalogue import Toolkit
 from reprofarm.errors import FarmFault
 from reprofarm.hardware.access import Access
 from reprofarm.hardware.card_checks import BUSY_BYTES, WAIT_SECONDS, CardChecks
@@ -17,112 +18,145 @@ from reprofarm.hardware.devices import Device, Machine
 from reprofarm.hardware.drivers import driver_warnings
 from reprofarm.hardware.host import Host
 from reprofarm.hardware.leases import lease
-from reprofarm.hardware.selection import mismatch
 from reprofarm.progress import Progress
-from reprofarm.runners.agent_client import LOG_NAME
-from reprofarm.runners.base import Job, RunnerStatus, SingleMachineRunner
-from reprofarm.runners.card_health import watch_card_health
-from reprofarm.runners.docker.container_run import ContainerRun
+from reprofarm.runners.base import Job, RunnerStatus, ShellBanner, SingleMachineRunner, toolkit_release
+from reprofarm.runners.docker.container_run import NO_MEMLOCK_WARNING, ContainerRun
 from reprofarm.runners.docker.local_host import host_of
-from reprofarm.runners.permissions import granted_assets, missing_permission
-from reprofarm.scenario.engines.docker import Settings
+from reprofarm.runners.docker.shell import attach_shell, start_shell_container
+from reprofarm.runners.permissions import granted_assets
+from reprofarm.runners.sending import Sender
+from reprofarm.runners.shipping import building_engine
 from reprofarm.scenario.pool import Pool, RunnerConfig
+from reprofarm.scenario.pool_engines import DockerSettings
 from reprofarm.scenario.schema import Change, Scenario, Setup
+from reprofarm.verbose import get_logger
 from reprofarm.verdict.evidence import Evidence
+
+logger = get_logger(__name__)
 
 
 class DockerRunner(SingleMachineRunner):
+    """Runs each job in a container of one Docker engine."""
+
+    unreachable_hint = "start the engine, or correct the runner's `host` in pool.yaml; `docker info` must work there"
+    can_open_shell = True
+
     def __init__(self, config: RunnerConfig, pool: Pool, workspace_images: Path, progress: Progress) -> None:
         super().__init__(config, pool, workspace_images, progress)
-        self._progress = progress
-        self._settings = config.settings if isinstance(config.settings, Settings) else Settings()
-        self.engine = building = DockerEngine(config.host)
-        self._premises, self._sender = host_of(config.name, self.engine), None
-        if self.engine.is_over_ssh and pool.builder not in (None, config.name) and self._settings.build_on != "host":
-            from reprofarm.runners.sending import Sender
-            from reprofarm.runners.shipping import building_engine
-
-            building = building_engine(pool)
-            self._sender = Sender(building, self.engine, config.name, pool.registry, progress)
-        self.builder = Builder(building, pool, workspace_images, progress, config.grants)
-        self.build_engine = building
+        self._settings = config.settings_as(DockerSettings)
+        self.engine = DockerEngine(config.host)
         self.run_engine = self.engine
+        self.build_engine = self.engine
+        self._host = host_of(config.name, self.engine)
+        self._sender: Sender | None = None
+        has_other_builder = pool.builder not in (None, config.name)
+        if self.engine.is_over_ssh and has_other_builder and self._settings.build_on != "host":
+            logger.debug("%s gets its images from the pool's builder, %s", config.name, pool.builder)
+            self.build_engine = building_engine(pool)
+            self._sender = Sender(self.build_engine, self.engine, config.name, pool.registry, progress)
+        self.builder = Builder(self.build_engine, pool, workspace_images, progress, config.grants)
         self._may_lock_memory = True
 
     @property
     def runs_locally(self) -> bool:
+        """Whether the engine is this machine's."""
         return self.engine.is_local
 
     def discover_machine(self, root: str) -> Machine:
-        return self._premises.discover(root)
+        """Finds the devices and drivers on the engine's machine."""
+        return self._host.discover(root)
 
     def status(self) -> RunnerStatus:
-        status = RunnerStatus(self.config.name, "docker", "ready", stand_in=self.config.stand_in_root is not None)
+        """Returns the runner's state, with a note for each card that is busy or unhealthy."""
+        status = self.empty_status()
         try:
             machine = self.machine
             status = replace(status, devices=machine.devices, drivers=machine.drivers, notes=machine.notes)
-            with self._premises.visit() as (engine, host), engine_faults("greeting the engine"):
+            with self._host.visit() as (engine, host), engine_faults("contacting the engine"):
                 engine.api.ping()
-                kept_out = [f"{each}." for each in self._checks(host).survey(machine)]
+                card_notes = [f"{card}." for card in self._card_checks(host).survey(machine)]
         except FarmFault as fault:
-            return replace(status, state="unreachable", notes=(str(fault), *status.notes))
-        return replace(status, notes=(*kept_out, *status.notes))
-
-    def _driver_warnings(self, setup: Setup, devices: Sequence[Device], toolkit: Toolkit | None) -> list[str]:
-        release = (toolkit.name, toolkit.version) if toolkit else None
-        return driver_warnings(self.machine, setup.hardware, devices, release)
+            return self.unreachable_status(status, fault)
+        return replace(status, notes=(*card_notes, *status.notes))
 
     def why_unsupported(self, setup: Setup) -> str | None:
-        # An SSH host that cannot be asked is passed over, also for a setup without hardware.
-        machine = self.machine if setup.hardware or self.engine.is_over_ssh else Machine()
-        lack = setup.hardware and mismatch(machine, setup.hardware)
-        return lack or missing_permission(setup, self.config, is_local=self.engine.is_local) or self._lost_asset(setup)
+        """Returns the hardware, grant or asset that the runner lacks for the setup."""
+        if self.engine.is_over_ssh:
+            self.machines()  # raises for a host that is down, so that it is passed over even without `hardware`
+        return super().why_unsupported(setup) or self._missing_remote_asset(setup)
 
-    def _lost_asset(self, setup: Setup) -> str | None:
-        lost = (
-            (mount, path) for mount, path in granted_assets(setup, self.config).items() if self._premises.lacks(path)
-        )
-        return next((f"has nothing at {path}, its path for {setup.assets[mount]}" for mount, path in lost), None)
+    def _missing_remote_asset(self, setup: Setup) -> str | None:
+        for mount, path in granted_assets(setup, self.config).items():
+            if self._host.lacks(path):
+                return f"has nothing at {path}, its path for {setup.assets[mount]}"
+        return None
 
     def prepare(self, scenario: Scenario, setup: Setup, change: Change | None) -> Environment:
-        with self._premises.visit():
+        """Builds the image, and sends it to the SSH host if another engine built it."""
+        with self._host.visit():
             environment = self.builder.build(scenario, setup, change)
-            return replace(environment, image=self._sender.send(environment.image)) if self._sender else environment
+            if self._sender is None:
+                return environment
+            return replace(environment, image=self._sender.send(environment.image))
 
     def run(self, job: Job, folder: Path, cancelled: threading.Event) -> Evidence:
-        asked, machine, note = time.monotonic(), self.machine, self._progress.note
-        with (
-            self._premises.visit() as (engine, host),
-            engine_faults("running the container"),
-            lease(machine, job.setup.hardware, on_wait=note, cancelled=cancelled, checks=self._checks(host)) as devices,
-            watch_card_health(self._checks(host), machine, devices, folder / LOG_NAME) as kernel_lines,
-        ):
-            waited = round(time.monotonic() - asked, 3)
-            access = self._premises.access(host, machine, devices)
-            run = ContainerRun(
-                engine,
-                self.config,
-                machine.root,
-                self._progress,
-                drivers=machine.drivers,
-                may_lock_memory=self._may_lock_memory,
-            )
-            evidence = run.run(job, devices, access, folder, cancelled)
-            self._may_lock_memory &= run.may_lock_memory
-            return replace(
-                evidence,
-                devices=devices,
-                driver=machine.drivers.get(devices[0].vendor or "") if devices else None,
-                kernel_lines=kernel_lines(),
-                waited_seconds=waited,
-                notes=(*self._warnings(job, devices, access), *evidence.notes),
-            )
+        """Leases devices and runs the job in a new container."""
+        waiting_since = time.monotonic()
+        machine = self.machine
+        with self._host.visit() as (engine, host), engine_faults("running the container"):
 
-    def _checks(self, host: Host) -> CardChecks:
-        return CardChecks(host, self._settings.busy_memory or BUSY_BYTES, self._settings.busy_wait or WAIT_SECONDS)
+            def run_on(devices: tuple[Device, ...]) -> Evidence:
+                access = self._host.access(host, machine, devices)
+                container_run = self._container_run(engine)
+                evidence = container_run.run(job, devices, access, folder, cancelled)
+                self._may_lock_memory &= container_run.may_lock_memory
+                return replace(evidence, notes=(*self._warnings(job, devices, access), *evidence.notes))
+
+            checks = self._card_checks(host)
+            return self.run_with_lease(job, folder, cancelled, run_on, checks=checks, waiting_since=waiting_since)
+
+    def has_image(self, image: str) -> bool:
+        """Returns whether the runner's own engine has the image."""
+        with self._host.visit() as (engine, _), engine_faults("looking for the image"):
+            return engine.image(image) is not None
+
+    def shell(self, job: Job, show_banner: ShellBanner, output: BinaryIO) -> int:
+        """Opens a shell with a run's lease and container settings.
+
+        Returns the shell's exit code, once the container is gone and the devices are free.
+        """
+        machine = self.machine
+        with (
+            self._host.visit() as (engine, host),
+            engine_faults("running the shell"),
+            lease(machine, job.setup.hardware, on_wait=self.progress.note, checks=self._card_checks(host)) as devices,
+            ExitStack() as cleanup,
+        ):
+            access = self._host.access(host, machine, devices)
+            container_run = self._container_run(engine)
+            container = start_shell_container(container_run, job, devices, access, output, cleanup)
+            self._may_lock_memory &= container_run.may_lock_memory
+            show_banner(devices, self._warnings(job, devices, access))
+            return attach_shell(container, job.environment.python, output)
+
+    def _container_run(self, engine: DockerEngine) -> ContainerRun:
+        return ContainerRun(
+            engine,
+            self.config,
+            self.machine.root,
+            self.progress,
+            drivers=self.machine.drivers,
+            may_lock_memory=self._may_lock_memory,
+        )
+
+    def _card_checks(self, host: Host) -> CardChecks:
+        busy_bytes = self._settings.busy_memory or BUSY_BYTES
+        wait_seconds = self._settings.busy_wait or WAIT_SECONDS
+        return CardChecks(host, busy_bytes, wait_seconds)
 
     def _warnings(self, job: Job, devices: Sequence[Device], access: Access) -> list[str]:
-        warnings = [*access.warnings, *self._driver_warnings(job.setup, devices, job.environment.toolkit)]
+        release = toolkit_release(job.environment.toolkit)
+        warnings = [*access.warnings, *driver_warnings(self.machine, job.setup.hardware, devices, release)]
         if devices and not self._may_lock_memory:
-            warnings.append("The engine may not lift the limit on locked memory, so the run kept its default.")
+            warnings.append(NO_MEMLOCK_WARNING)
         return warnings

@@ -1,14 +1,25 @@
-"""A job's container settings: nothing of the host, unless the hardware or a grant calls for it."""
+"""The settings and cache volumes of a job's container.
 
-from typing import Any
+The container gets nothing of the host, unless its hardware or a grant calls for it.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from reprofarm.agent.isolated_interface import ADDRESS
+from reprofarm.containers.client import LABEL, DockerEngine
+from reprofarm.containers.container import running_container
+from reprofarm.environment.usage import note_use
+from reprofarm.files import digest
 from reprofarm.hardware.access import Access
+from reprofarm.hardware.devices import Device
 from reprofarm.isolation import HOSTNAME, MAX_PROCESSES, MAX_PROCESSES_PER_DEVICE
 from reprofarm.runners.base import Job
-from reprofarm.runners.caches import Caches
-from reprofarm.runners.permissions import granted_assets, models_to_fetch
+from reprofarm.runners.caches import cache_key, cache_paths, device_kinds, is_root
 from reprofarm.scenario.pool import RunnerConfig
+from reprofarm.verbose import get_logger
+
+logger = get_logger(__name__)
 
 _NEEDS: dict[str, dict[str, Any]] = {
     "ipc-host": {"ipc_mode": "host", "shm_size": None},
@@ -23,12 +34,28 @@ _NETWORKS: dict[str, dict[str, Any]] = {
 }
 
 
-def host_config(job: Job, runner: RunnerConfig, access: Access, caches: Caches, *, memlock: bool) -> dict[str, Any]:
+class CacheVolumes(NamedTuple):
+    """The volumes that hold a job's caches."""
+
+    mounts: list[dict[str, Any]]
+    existed: bool  # whether all of them were there before this run
+
+    @property
+    def paths(self) -> list[str]:
+        """Their mount points."""
+        return [mount["Target"] for mount in self.mounts]
+
+
+def host_config(
+    job: Job, runner: RunnerConfig, access: Access, caches: CacheVolumes, *, memlock: bool
+) -> dict[str, Any]:
+    """Returns the keywords of docker-py's `create_host_config` for a job. `memlock` lifts the locked-memory limit."""
     setup = job.setup
-    models = {mount: job.models[address].path for mount, address in models_to_fetch(setup, runner).items()}
-    folders = access.mounts | granted_assets(setup, runner) | models
+    folders = access.mounts | job.asset_paths(runner)
     binds = [{"Type": "bind", "Source": host, "Target": inside, "ReadOnly": True} for inside, host in folders.items()]
-    limits = {"core": 0, "memlock": -1} if memlock else {"core": 0}
+    limits = {"core": 0}
+    if memlock:
+        limits["memlock"] = -1
     config = {
         "init": True,
         "devices": [f"{host}:{inside}:rw" for inside, host in access.nodes.items()],
@@ -44,3 +71,41 @@ def host_config(job: Job, runner: RunnerConfig, access: Access, caches: Caches, 
     for need in setup.needs:
         config |= _NEEDS[need]
     return config
+
+
+def open_cache_volumes(
+    engine: DockerEngine, job: Job, devices: Sequence[Device], drivers: Mapping[str, str]
+) -> CacheVolumes:
+    """Returns the job's cache volumes, ready to be mounted and written by the image's user."""
+    key = cache_key(job, job.environment.image, device_kinds(devices, drivers))
+    options = {"Labels": {LABEL: "cache", f"{LABEL}.scenario": job.scenario}}
+    mounts: list[dict[str, Any]] = []
+    for path in cache_paths(job):
+        volume = f"{LABEL}-cache-{digest(key, path)}"
+        note_use(volume)
+        mounts.append({"Type": "volume", "Source": volume, "Target": path, "VolumeOptions": options})
+    existed = all(_volume_exists(engine, mount["Source"]) for mount in mounts)
+    caches = CacheVolumes(mounts, existed)
+    if mounts:
+        logger.debug("the cache volumes for %s are %s", caches.paths, "reused" if existed else "new")
+    if not existed and not is_root(job.environment.user):
+        _make_writable(engine, job, caches)
+    return caches
+
+
+def _volume_exists(engine: DockerEngine, volume: str) -> bool:
+    from docker.errors import NotFound
+
+    try:
+        return bool(engine.api.inspect_volume(volume))
+    except NotFound:
+        return False
+
+
+def _make_writable(engine: DockerEngine, job: Job, caches: CacheVolumes) -> None:
+    """Lets every user write to the volumes, since a new one belongs to root."""
+    command = ["chmod", "a+rwx", *caches.paths]
+    config = {"network_mode": "none", "mounts": caches.mounts}
+    image = job.environment.image
+    with running_container(engine, image, command, role="cache", host_config=config, user="0") as helper:
+        list(helper.output())  # waits for its end

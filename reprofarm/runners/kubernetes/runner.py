@@ -1,135 +1,170 @@
-"""The Kubernetes runner. The pool's builder makes the image, the cluster schedules, and its device plugin maps."""
+"""The Kubernetes runner. The pool's builder makes the image, and the cluster chooses the node and maps its devices."""
 
 import os
 import threading
 import time
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from reprofarm.containers.client import LABEL
+from reprofarm.containers.client import LABEL, DockerEngine
 from reprofarm.environment.assets.mounts import FetchedAsset
 from reprofarm.environment.builder import Builder, Environment
-from reprofarm.environment.catalogue import find_base
 from reprofarm.errors import Blocked, FarmFault
 from reprofarm.hardware.devices import Machine
-from reprofarm.hardware.drivers import driver_warnings
-from reprofarm.hardware.selection import candidates
 from reprofarm.progress import Progress
-from reprofarm.runners.base import Job, Runner, RunnerStatus
+from reprofarm.runners.base import Job, Runner, RunnerStatus, driver_suits, toolkit_release
 from reprofarm.runners.kubernetes.api import NO_CLIENT, has_client
-from reprofarm.runners.kubernetes.attempt import Attempt
-from reprofarm.runners.kubernetes.cluster import POLICY, Cluster
-from reprofarm.runners.kubernetes.manifest import Order
-from reprofarm.runners.kubernetes.nodes import Node, Target, choose_target, lack_of_hardware
-from reprofarm.runners.kubernetes.submission import Submission
-from reprofarm.runners.kubernetes.troubles import OutOfMemory
-from reprofarm.runners.kubernetes.volumes import with_claims
+from reprofarm.runners.kubernetes.cluster import NETWORK_POLICY, ClusterJob, KubernetesCluster
+from reprofarm.runners.kubernetes.manifest import JobSpec, with_claims
+from reprofarm.runners.kubernetes.nodes import KubernetesNode, NodeGroup, choose_node_group, why_no_node
+from reprofarm.runners.kubernetes.pod_run import PodRun
+from reprofarm.runners.kubernetes.pod_status import OutOfMemory
 from reprofarm.runners.permissions import missing_permission
 from reprofarm.runners.shipping import building_engine, push_by_digest
-from reprofarm.scenario.engines.kubernetes import Settings
 from reprofarm.scenario.pool import Pool, RunnerConfig
+from reprofarm.scenario.pool_engines import KubernetesSettings
 from reprofarm.scenario.schema import Change, Hardware, Scenario, Setup
+from reprofarm.verbose import get_logger
 from reprofarm.verdict.evidence import Evidence
+
+logger = get_logger(__name__)
 
 _NO_REGISTRY = "gets its images through a registry (name one with `registry` in pool.yaml)"
 
 
 class KubernetesRunner(Runner):
+    """Runs each job as a Kubernetes Job, and reaches it through the API server alone."""
+
+    build_engine: DockerEngine
+    unreachable_hint = "`kubectl get pods` must work in its namespace; check the kubeconfig and the runner's keys"
+
     def __init__(self, config: RunnerConfig, pool: Pool, workspace_images: Path, progress: Progress) -> None:
         super().__init__(config, pool, workspace_images, progress)
-        self._registry, self._progress = pool.registry, progress
-        self._settings = config.settings if isinstance(config.settings, Settings) else Settings()
-        self._cluster, self._has_client = Cluster(config.namespace, self._settings), has_client()
-        self.engine = self.build_engine = building_engine(pool)
-        self.builder = Builder(self.engine, pool, workspace_images, progress, config.grants)
-        self._find_base = partial(find_base, workspace_images=workspace_images)
-        self._lacks: dict[Hardware, str | None] = {}
-
-    def status(self) -> RunnerStatus:
-        status = RunnerStatus(self.config.name, "kubernetes", "ready", stand_in=self.config.stand_in_root is not None)
-        if not self._has_client:
-            return replace(status, state="unsupported", notes=(f"It {NO_CLIENT}",))
-        try:
-            machines, nodes = tuple(self.machines()), self._cluster.survey().nodes
-        except FarmFault as fault:
-            return replace(status, state="unreachable", notes=(str(fault),))
-        notes = [f"The node {node.name} {node.hindrance}." for node in nodes if node.hindrance]
-        notes += [f"It {lack}." for lack in (None if self._registry else _NO_REGISTRY, self._lacking_policy()) if lack]
-        devices = tuple(device for machine in machines for device in machine.devices)
-        drivers = {vendor: version for machine in machines for vendor, version in machine.drivers.items()}
-        return replace(status, devices=devices, drivers=drivers, notes=tuple(notes), nodes=machines)
+        self._settings = config.settings_as(KubernetesSettings)
+        self._cluster = KubernetesCluster(config.namespace, self._settings)
+        self._has_client = has_client()
+        self.build_engine = building_engine(pool)
+        self.builder = Builder(self.build_engine, pool, workspace_images, progress, config.grants)
+        self._why_no_node: dict[Hardware, str | None] = {}
 
     def machines(self) -> Sequence[Machine]:
-        return [node.machine for node in self._cluster.survey().nodes if not node.hindrance]
+        """Returns the nodes that take work."""
+        return [node.machine for node in self._nodes() if not node.unavailable_reason]
+
+    def _nodes(self) -> Sequence[KubernetesNode]:
+        return self._cluster.snapshot().nodes
+
+    def status(self) -> RunnerStatus:
+        """Returns the runner's state, with a note for each unavailable node and each missing part of its set-up."""
+        if not self._has_client:
+            return replace(self.empty_status(), state="unsupported", notes=(f"It {NO_CLIENT}",))
+        status = super().status()
+        if status.state != "ready":
+            return status
+        unavailable = [node for node in self._nodes() if node.unavailable_reason]
+        notes = [f"The node {node.name} {node.unavailable_reason}." for node in unavailable]
+        if not self.pool.registry:
+            notes.append(f"It {_NO_REGISTRY}.")
+        missing_policy = self._missing_network_policy()
+        if missing_policy:
+            notes.append(f"It {missing_policy}.")
+        return replace(status, notes=tuple(notes))
 
     def has_hardware(self, request: Hardware) -> bool:
-        return self._has_client and self._lack(request) is None
+        """Returns whether some node offers the hardware as one resource."""
+        return self._has_client and self._missing_node(request) is None
 
     def has_driver_for(self, setup: Setup) -> bool:
+        """Returns whether a node with the setup's hardware has a driver that suits it, going by the node's labels."""
         if setup.hardware is None:
             return True
-        return self._has_client and bool(self._with_the_driver(self._cluster.survey().nodes, setup, setup.hardware))
+        return self._has_client and bool(self._with_suitable_driver(self._nodes(), setup, setup.hardware))
 
-    def _with_the_driver(self, nodes: Sequence[Node], setup: Setup, request: Hardware) -> list[Node]:
-        toolkit = self._find_base(setup.image).toolkit
-        release = (toolkit.name, toolkit.version) if toolkit else None
-        able = [node for node in nodes if node.lack(request) is None]
-        return [n for n in able if not driver_warnings(n.machine, request, candidates(n.machine, request), release)]
+    def _with_suitable_driver(
+        self, nodes: Sequence[KubernetesNode], setup: Setup, request: Hardware
+    ) -> list[KubernetesNode]:
+        release = toolkit_release(self.toolkit_of(setup))
+        fitting = [node for node in nodes if node.why_unsuitable(request) is None]
+        return [node for node in fitting if driver_suits(node.machine, request, release)]
 
     def why_unsupported(self, setup: Setup) -> str | None:
+        """Returns what the runner, or its cluster, lacks for the setup."""
         if not self._has_client:
             return NO_CLIENT
+        if not self.pool.registry:
+            return _NO_REGISTRY
+        return super().why_unsupported(setup) or self._missing_network_policy()
+
+    def missing_hardware(self, setup: Setup) -> str | None:
+        """Returns what keeps each node from serving the setup's hardware, or None if one can."""
+        if setup.hardware is None:
+            return None
+        return self._missing_node(setup.hardware)
+
+    def missing_permission(self, setup: Setup) -> str | None:
+        """Returns the grant or the asset that pool.yaml does not give. An asset may also come from `claims`."""
+        return missing_permission(setup, with_claims(self.config, self._settings), is_local=False)
+
+    def _missing_node(self, request: Hardware) -> str | None:
+        if request not in self._why_no_node:
+            self._why_no_node[request] = why_no_node(self._nodes(), request)
+        return self._why_no_node[request]
+
+    def _missing_network_policy(self) -> str | None:
+        if self._cluster.snapshot().has_network_policy:
+            return None
         return (
-            (None if self._registry else _NO_REGISTRY)
-            or (setup.hardware and self._lack(setup.hardware))
-            or missing_permission(setup, with_claims(self.config, self._settings), is_local=False)
-            or self._lacking_policy()
+            f"has no NetworkPolicy {NETWORK_POLICY} in the namespace {self._cluster.namespace} to cut runs off "
+            "(its owner can apply the farm's manifests)"
         )
 
-    def _lack(self, request: Hardware) -> str | None:
-        if request not in self._lacks:
-            self._lacks[request] = lack_of_hardware(self._cluster.survey().nodes, request)
-        return self._lacks[request]
-
-    def _lacking_policy(self) -> str | None:
-        if self._cluster.survey().has_policy:
-            return None
-        mend = "its owner can apply the farm's manifests"
-        return f"has no NetworkPolicy {POLICY} in the namespace {self._cluster.namespace} to cut runs off ({mend})"
-
     def prepare(self, scenario: Scenario, setup: Setup, change: Change | None) -> Environment:
+        """Builds the image and pushes it to the pool's registry."""
         environment = self.builder.build(scenario, setup, change)
-        self._shipped(environment)
+        self._push(environment)
         return environment
 
-    def _shipped(self, environment: Environment) -> str:
-        if self._registry is None:
+    def _push(self, environment: Environment) -> str:
+        """Pushes the image, unless this process has done so, and returns its reference in the registry."""
+        if self.pool.registry is None:
             raise Blocked(f"{self.config.name} {_NO_REGISTRY}")
-        return push_by_digest(self.engine, environment.image, self._registry, self._progress)
+        return push_by_digest(self.build_engine, environment.image, self.pool.registry, self.progress)
 
     def fetch_models(self, scenario: Scenario, setup: Setup, change: Change | None) -> dict[str, FetchedAsset]:
-        """None: a pod gets models only from the claims and paths that the pool grants."""
+        """Downloads nothing: a pod gets models only from the claims and paths that the pool grants."""
         return {}
 
     def run(self, job: Job, folder: Path, cancelled: threading.Event) -> Evidence:
-        name, image = f"{LABEL}-{os.urandom(6).hex()}", self._shipped(job.environment)
-        order = Order(name, job, image, self._target(job), self.config, self._settings)
-        submission, asked = Submission(self._cluster, order, cancelled, self._progress), time.monotonic()
+        """Creates a Job, waits for its pod to start, and runs the job there."""
+        name = f"{LABEL}-{os.urandom(6).hex()}"
+        image = self._push(job.environment)
+        spec = JobSpec(name, job, image, self._node_group(job), self.config, self._settings)
+        cluster_job = ClusterJob(self._cluster, spec, cancelled, self.progress)
+        waiting_since = time.monotonic()
         try:
-            with submission.running() as pod:
-                waited = round(time.monotonic() - asked, 3)
-                return replace(Attempt(submission, pod, folder, self._progress).evidence(), waited_seconds=waited)
-        except OutOfMemory:
-            raise FarmFault("the pod ran out of memory before the scenario began; raise `memory`") from None
+            with cluster_job.running() as pod:
+                waited = round(time.monotonic() - waiting_since, 3)
+                evidence = PodRun(cluster_job, pod, folder, self.progress).run(cancelled)
+        except OutOfMemory as error:
+            raise FarmFault("the pod ran out of memory before the scenario began", hint="raise `memory`") from error
+        return replace(evidence, waited_seconds=waited)
 
-    def _target(self, job: Job) -> Target | None:
-        """Nodes with the right driver, where there are any."""
-        if (request := job.setup.hardware) is None:
+    def _node_group(self, job: Job) -> NodeGroup | None:
+        """Chooses the nodes for the job's hardware: those with a suitable driver, if there are any."""
+        request = job.setup.hardware
+        if request is None:
             return None
-        nodes = [node for node in self._cluster.survey().nodes if not job.nodes or node.name in job.nodes]
-        if target := choose_target(self._with_the_driver(nodes, job.setup, request) or nodes, job.setup, request):
-            return target
-        raise Blocked(f"{self.config.name} {lack_of_hardware(nodes, request)}")
+        allowed = [node for node in self._nodes() if not job.nodes or node.name in job.nodes]
+        preferred = self._with_suitable_driver(allowed, job.setup, request)
+        group = choose_node_group(preferred or allowed, job.setup, request)
+        if group is None:
+            raise Blocked(f"{self.config.name} {why_no_node(allowed, request)}")
+        logger.debug(
+            "asking for %s on one of %s; the nodes with a suitable driver are %s",
+            group.offer.resource.name,
+            list(group.offers),
+            [node.name for node in preferred],
+        )
+        return group

@@ -1,4 +1,4 @@
-"""Joins the standard input and output of an `exec` to the keeper, until either side ends."""
+"""Joins the standard input and output of an `exec` to the pod's supervisor, until either side ends."""
 
 import os
 import select
@@ -8,35 +8,39 @@ import time
 from contextlib import suppress
 
 ADDRESS = "\0reprofarm"
-_CHUNK = 64 * 1024
+_CHUNK_BYTES = 64 * 1024
 
 
-def _call() -> socket.socket:
-    """The keeper may still be starting."""
-    keeper = socket.socket(socket.AF_UNIX)
+def _connect() -> socket.socket:
+    """Connects to the supervisor, which may still be starting."""
+    supervisor = socket.socket(socket.AF_UNIX)
     for _ in range(600):
-        if keeper.connect_ex(ADDRESS) == 0:
-            return keeper
+        if supervisor.connect_ex(ADDRESS) == 0:
+            return supervisor
         time.sleep(0.05)
     sys.exit("the pod's first process does not answer")
 
 
-def _pass_on(source: int, keeper: socket.socket) -> bool:
-    chunk = os.read(source, _CHUNK)
-    if source == 0:
-        keeper.sendall(chunk)
-    else:
-        sys.stdout.buffer.write(chunk)
-        sys.stdout.buffer.flush()
-    return bool(chunk)
+def _copy_both_ways(supervisor: socket.socket) -> None:
+    while True:
+        readable, _, _ = select.select([0, supervisor.fileno()], [], [])
+        for source in readable:
+            chunk = os.read(source, _CHUNK_BYTES)
+            if not chunk:
+                return
+            if source == 0:
+                supervisor.sendall(chunk)
+            else:
+                sys.stdout.buffer.write(chunk)
+                sys.stdout.buffer.flush()
 
 
 def main() -> None:
+    """Relays until the `exec` or the supervisor closes its end."""
     with suppress(OSError), open("/proc/self/comm", "w") as name:
         name.write("reprofarm")
-    with suppress(OSError), _call() as keeper:
-        while all(_pass_on(source, keeper) for source in select.select([0, keeper.fileno()], [], [])[0]):
-            pass
+    with suppress(OSError), _connect() as supervisor:
+        _copy_both_ways(supervisor)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Holds the cards of a node that an `exclusive` run does not use, until the pod ends."""
+"""The sidecar of an `exclusive` run. It does nothing, and so keeps the cards that it was given until the pod ends."""
 
 import signal
 import sys

@@ -1,1 +1,0 @@
-"""The runner for machines without Docker: a cached virtual environment, and Linux namespaces."""

@@ -1,1 +1,0 @@
-"""A shell in the container of a run, in place of its launch."""
