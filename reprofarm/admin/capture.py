@@ -1,4 +1,4 @@
-"""From a bug report to the workspace's next scenario. It runs nothing, and reaches no engine or network."""
+"""Turns a bug report into the workspace's next scenario. It runs nothing, and reaches no engine or network."""
 
 import errno
 import os
@@ -7,7 +7,6 @@ import shlex
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,27 +17,29 @@ from reprofarm.environment.catalogue import BaseImage, find_base, shipped_images
 from reprofarm.errors import BadInput, FarmFault
 from reprofarm.files import digest
 from reprofarm.hardware.discovery import discover
-from reprofarm.intake.architectures import arch_of, stand_in_for
+from reprofarm.intake.cards import arch_of, stand_in_for
 from reprofarm.intake.draft import Draft
-from reprofarm.intake.duplicates import Known, Match, find_matches
-from reprofarm.intake.facts import Facts, Reading, Source
-from reprofarm.intake.findings import Lead, find_leads
-from reprofarm.intake.questions import ready_reply
+from reprofarm.intake.duplicates import KnownScenario, Match, find_matches
+from reprofarm.intake.facts import Facts, FactSource, ParsedReport
+from reprofarm.intake.leads import Lead, find_leads
+from reprofarm.intake.questions import reply_to_reporter
 from reprofarm.intake.report import read_report
 from reprofarm.intake.writing import RECORD_NAME, REPORT_NAME, SNAPSHOT_NAME, scenario_text
 from reprofarm.scenario.listing import load_each
 from reprofarm.scenario.loading import load_scenario
 from reprofarm.scenario.workspace import Workspace
 from reprofarm.value import Value
+from reprofarm.verbose import get_logger
+
+logger = get_logger(__name__)
 
 _Stored = TypeVar("_Stored")
-_NO_REPORT = (
-    "this does not read as a bug report: it shows no error, and describes no failure of a card, package or command "
-    "that capture knows. Give the report's text with its log, or the output of `gh issue view --json title,body`"
-)
+_MOST_NOTED_MATCHES = 10
 
 
 class Captured(Value, frozen=True):
+    """What `capture` read from a report, what it wrote, and what it still needs."""
+
     scenario: str | None  # None in a preview
     path: Path | None
     facts: Facts
@@ -50,102 +51,137 @@ class Captured(Value, frozen=True):
     duplicates: list[Match]
     related: list[Match]
     stand_in: str | None
-    sources: dict[str, Source]
+    sources: dict[str, FactSource]
     draft: str  # scenario.yaml
 
 
-class _Record(Value, frozen=True):
-    """capture.json."""
+class _CaptureRecord(Value, frozen=True):
+    """The content of capture.json."""
 
-    report: str  # its digest
+    report: str  # the digest of its text
     facts: Facts
-    sources: dict[str, Source]
+    sources: dict[str, FactSource]
+
+
+class _StoredFailure(Value, frozen=True):
+    fingerprint: str
+
+
+class _StoredResult(Value, frozen=True):
+    """The few fields of a result.json that are needed to find duplicates."""
+
+    scenario: str
+    verdict: str
+    failure: _StoredFailure | None = None
 
 
 def capture(workspace: Workspace, text: str, *, preview: bool = False) -> Captured:
-    reading = Reading(read_report(text))
-    if not reading.is_bug_report:
-        raise BadInput(_NO_REPORT)
-    draft = Draft(reading, list(_catalogue(workspace)))
-    record = _Record(digest(reading.report.text), reading.facts, reading.sources)
-    captured = _account(draft, find_matches(reading, record.report, _known(workspace)), _stand_in(workspace, draft))
+    """Drafts a scenario from a report, and saves it under the next free number unless `preview` is set.
+
+    Raises BadInput if the text is no bug report, or if the scenario cannot be written.
+    """
+    parsed = ParsedReport(read_report(text))
+    if not parsed.is_bug_report:
+        raise BadInput(
+            "this does not read as a bug report: it shows no error, and describes no failure of a card, package or "
+            "command that capture knows",
+            hint="Give the report's text with its log, or the output of `gh issue view --json title,body`",
+        )
+    draft = Draft(parsed, list(_base_images(workspace)))
+    logger.debug("drafted from %d commands, with the image %s", len(parsed.commands), draft.image.name)
+    record = _CaptureRecord(digest(parsed.report.text), parsed.facts, parsed.sources)
+    matches = find_matches(parsed, record.report, _known_scenarios(workspace))
+    captured = _summarize(draft, matches, _suggest_stand_in(workspace, draft))
     if preview:
         return captured
-    folder = _publish(workspace, _files(draft, captured.draft, record))
+    folder = _save(workspace, _scenario_files(draft, captured.draft, record))
     return replace(captured, scenario=folder.name, path=folder)
 
 
-def _account(draft: Draft, matches: list[Match], stand_in: str | None) -> Captured:
-    findings = find_leads(draft.reading)
-    notes = [f"Lead: {finding.lead}" for finding in findings]
-    notes += [f"{'Same as' if m.relation == 'same' else 'Related to'} {m.scenario}: {m.reason}." for m in matches[:10]]
+def _summarize(draft: Draft, matches: list[Match], stand_in: str | None) -> Captured:
+    leads = find_leads(draft.parsed)
+    notes = [f"Lead: {lead.lead}" for lead in leads]
+    for match in matches[:_MOST_NOTED_MATCHES]:
+        relation = "Same as" if match.relation == "same" else "Related to"
+        notes.append(f"{relation} {match.scenario}: {match.reason}.")
+    if stand_in:
+        notes.append(stand_in)
     return Captured(
         scenario=None,
         path=None,
         facts=draft.facts,
-        missing=[f"{gap.name}: {gap.question}" for gap in draft.gaps],
-        blocked_by=[gap.blocks for gap in draft.gaps if gap.blocks],
-        reply=ready_reply(draft.gaps, draft.facts.language),
+        missing=[f"{asked.name}: {asked.question}" for asked in draft.questions],
+        blocked_by=draft.blocked_by,
+        reply=reply_to_reporter(draft.questions, draft.facts.language),
         assumed=draft.assumed,
-        findings=findings,
+        findings=leads,
         duplicates=[match for match in matches if match.relation == "same"],
         related=[match for match in matches if match.relation == "related"],
         stand_in=stand_in,
-        sources=draft.reading.sources,
-        draft=scenario_text(draft, [*notes, *filter(None, [stand_in])]),
+        sources=draft.parsed.sources,
+        draft=scenario_text(draft, notes),
     )
 
 
-def _catalogue(workspace: Workspace) -> Iterator[BaseImage]:
-    names = {folder.name for root in (workspace.images, shipped_images()) for folder in root.glob("*/")}
-    for name in sorted(names):
-        with suppress(BadInput):  # a broken folder is for `check` to report
+def _base_images(workspace: Workspace) -> Iterator[BaseImage]:
+    """Yields the workspace's and the shipped base images. A broken one is skipped: `check` reports it."""
+    folders = [*workspace.images.glob("*/"), *shipped_images().glob("*/")]
+    for name in sorted({folder.name for folder in folders}):
+        try:
             yield find_base(name, workspace.images)
+        except BadInput:
+            logger.debug("skipping the base image %s", name, exc_info=True)
 
 
-def _known(workspace: Workspace) -> Iterator[Known]:
+def _known_scenarios(workspace: Workspace) -> Iterator[KnownScenario]:
+    """Yields each scenario that loads, with the fingerprints of its report and of its reproductions."""
     reproduced = _reproduced_fingerprints(workspace)
-    for scenario in load_each(workspace, workspace.names())[0]:
-        record = _read(scenario.folder / RECORD_NAME, _Record)
-        captured = {record.facts.failure.fingerprint} if record and record.facts.failure else set()
-        yield Known(scenario, frozenset(captured | reproduced[scenario.name]), record.report if record else None)
-
-
-class _Fingerprinted(Value, frozen=True):
-    fingerprint: str
-
-
-class _Run(Value, frozen=True):
-    """The little of a result.json that is needed here."""
-
-    scenario: str
-    verdict: str
-    failure: _Fingerprinted | None = None
+    scenarios, _ = load_each(workspace, workspace.names())
+    for scenario in scenarios:
+        fingerprints = reproduced[scenario.name]
+        report_digest = None
+        record = _read_json(scenario.folder / RECORD_NAME, _CaptureRecord)
+        if record:
+            report_digest = record.report
+            if record.facts.failure:
+                fingerprints.add(record.facts.failure.fingerprint)
+        yield KnownScenario(scenario, frozenset(fingerprints), report_digest)
 
 
 def _reproduced_fingerprints(workspace: Workspace) -> dict[str, set[str]]:
     fingerprints = defaultdict(set)
-    for run in (_read(file, _Run) for file in workspace.results.glob("[0-9]*/result.json")):
-        if run and run.verdict == "reproduced" and run.failure:
-            fingerprints[run.scenario].add(run.failure.fingerprint)
+    for file in workspace.results.glob("[0-9]*/result.json"):
+        result = _read_json(file, _StoredResult)
+        if result and result.verdict == "reproduced" and result.failure:
+            fingerprints[result.scenario].add(result.failure.fingerprint)
     return fingerprints
 
 
-def _read(file: Path, shape: type[_Stored]) -> _Stored | None:
+def _read_json(file: Path, shape: type[_Stored]) -> _Stored | None:
+    """Returns a file's content, or None if it is absent or damaged. Neither must keep a report from being captured."""
     try:
-        return msgspec.json.decode(file.read_bytes(), type=shape) if file.is_file() else None
+        if not file.is_file():
+            return None
+        return msgspec.json.decode(file.read_bytes(), type=shape)
     except (OSError, ValueError, RecursionError, msgspec.DecodeError):
+        logger.debug("ignoring %s in the search for duplicates", file, exc_info=True)
         return None
 
 
-def _stand_in(workspace: Workspace, draft: Draft) -> str | None:
-    """Only this machine's runners are looked at, since asking the others would need the network."""
+def _suggest_stand_in(workspace: Workspace, draft: Draft) -> str | None:
+    """Returns advice on running the draft on another card of its architecture, if that is the best there is.
+
+    Only this machine's runners are considered, since asking the others would need the network.
+    """
     wanted = draft.hardware
     if wanted is None:
         return None
-    local = [each for each in workspace.pool().runners if each.engine in ("docker", "process") and not each.host]
-    pool = {each.name: discover(Path(each.stand_in_root or "/")).devices for each in local}
-    offer = stand_in_for(wanted, draft.facts.arch or arch_of(wanted.model), pool)
+    devices = {}
+    for config in workspace.pool().runners:
+        if config.is_on_this_machine:
+            devices[config.name] = discover(Path(config.stand_in_root or "/")).devices
+    offer = stand_in_for(wanted, draft.facts.arch or arch_of(wanted.model), devices)
+    logger.debug("stand-in for %s among the runners %s: %s", wanted.model, list(devices), offer)
     if offer is None:
         return None
     runner, card = offer
@@ -156,39 +192,48 @@ def _stand_in(workspace: Workspace, draft: Draft) -> str | None:
     )
 
 
-def _files(draft: Draft, scenario: str, record: _Record) -> dict[str, bytes]:
+def _scenario_files(draft: Draft, scenario: str, record: _CaptureRecord) -> dict[str, bytes]:
+    """Returns the content of each file of the scenario's folder, by name. Empty files are left out."""
     snapshot = "".join(f"{name}=={version}\n" for name, version in draft.snapshot.items())
     texts = {
         **draft.launch.files,
         "scenario.yaml": scenario,
         SNAPSHOT_NAME: snapshot,
-        REPORT_NAME: draft.reading.report.text,
+        REPORT_NAME: draft.parsed.report.text,
     }
     files = {name: text.encode() for name, text in texts.items() if text}
-    return files | {RECORD_NAME: msgspec.json.format(msgspec.json.encode(record)) + b"\n"}
+    files[RECORD_NAME] = msgspec.json.format(msgspec.json.encode(record)) + b"\n"
+    return files
 
 
-def _publish(workspace: Workspace, files: dict[str, bytes]) -> Path:
-    """The folder appears whole or not at all, and only once it is known to load."""
+def _save(workspace: Workspace, files: dict[str, bytes]) -> Path:
+    """Writes a new scenario's folder. It appears whole or not at all, and only once it is known to load."""
     hidden = workspace.scenarios / f".capture-{os.urandom(6).hex()}"
     try:
         hidden.mkdir()
         for name, content in files.items():
             (hidden / name).write_bytes(content)
         load_scenario(hidden)
-        return _take_next_number(hidden)
+        return _rename_to_next_number(hidden)
     except OSError as error:
-        raise BadInput(f"the scenario cannot be written here: {error.strerror}", file=workspace.scenarios) from None
+        raise BadInput(f"the scenario cannot be written here: {error.strerror}", file=workspace.scenarios) from error
     except BadInput as error:
-        raise FarmFault(f"the draft does not load, which is a bug in capture: {error.problem}; see --preview") from None
+        problem = f"the draft does not load, which is a bug in capture: {error.problem}"
+        raise FarmFault(problem, hint="see --preview") from error
     finally:
         shutil.rmtree(hidden, ignore_errors=True)
 
 
-def _take_next_number(hidden: Path) -> Path:
-    """A rename onto a folder with files in it fails, so of two captures at once only one gets each number."""
-    taken = (re.match(r"scenario-([0-9]{1,9})(?![0-9])", name) for name in os.listdir(hidden.parent))
-    number = max((int(found[1]) for found in taken if found), default=0)
+def _rename_to_next_number(hidden: Path) -> Path:
+    """Gives a folder the next free scenario name, and returns its new path.
+
+    A rename onto a folder with files in it fails, so of two captures at once only one gets each number.
+    """
+    number = 0
+    for name in os.listdir(hidden.parent):
+        taken = re.match(r"scenario-([0-9]{1,9})(?![0-9])", name)
+        if taken:
+            number = max(number, int(taken[1]))
     while True:
         number += 1
         try:

@@ -1,155 +1,311 @@
-"""The commands in a report, and which of them is the launch that fails."""
+"""Finds the commands in a report, and chooses the launch that fails."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from reprofarm.intake.claims import says_it_fails, says_it_works
-from reprofarm.intake.containers import Container, from_run, in_files
-from reprofarm.intake.page import Line, Page
-from reprofarm.intake.programs import BUILDING, ENTRYPOINTS, FOLDER, NO_LAUNCH, PROGRAMS, Program, program_of
-from reprofarm.intake.shell import ASSIGNMENT, expanded, read_words, unquoted
+from reprofarm.intake.containers import ReportedContainer, containers_in_files, parse_docker_run
+from reprofarm.intake.mentions import says_it_fails, says_it_works
+from reprofarm.intake.report_text import ReportLine, ReportText, TextMatch
+from reprofarm.intake.shell import ASSIGNMENT, ShellWords, expanded, read_words, unquoted
+
+
+class KnownProgram(NamedTuple):
+    """A program that reports launch."""
+
+    pattern: str  # matches the start of its command
+    weight: int  # of several commands in a report, the one with the highest weight is the launch
+    port: int | None = None  # a server's default
+    health: str = "/health"
+
+
+_BUILD_WEIGHT = 1  # marks a program that builds or installs
+_UNKNOWN_PROGRAM_WEIGHT = 4
+_PYTHON = r"python[\d.]*(?: +-[uOB])* +"
+# The first that matches wins.
+PROGRAMS = (
+    KnownProgram(r"vllm +serve", 9, 8000),
+    KnownProgram(rf"{_PYTHON}(?:-m +vllm\.entrypoints\.|\S*vllm/entrypoints/)[\w./]*api_?server(?:\.py)?", 9, 8000),
+    KnownProgram(rf"{_PYTHON}-m +sglang(?:_router)?\.launch_?server|sglang +serve", 9, 30000),
+    KnownProgram(r"llama-server(?:\.exe)?|server(?= +-m )", 9, 8080),
+    KnownProgram(r"xinference-(?:local|supervisor)", 9, 9997, "/status"),
+    KnownProgram(r"lmdeploy +serve +api_server", 9, 23333),
+    KnownProgram(r"swift +deploy", 9, 8000),
+    KnownProgram(rf"{_PYTHON}-m +llama_cpp\.server", 9, 8000, "/v1/models"),
+    KnownProgram(r"ollama +serve", 8, 11434, "/"),
+    KnownProgram(r"gpustack +start", 8, 80, "/healthz"),
+    KnownProgram(
+        r"llama-(?:cli|bench|run|perplexity|embedding|quantize|imatrix|completion|tts|[a-z-]+-(?:cli|bench))(?:\.exe)?",
+        8,
+    ),
+    KnownProgram(
+        r"main(?= +-m )|test-backend-ops|rpc-server|llama-(?:batched|parallel|speculative|simple|finetune)", 7
+    ),
+    KnownProgram(r"swift +(?:infer|sft|rlhf|export|eval)|llamafactory-cli +[a-z]+|lmdeploy +[a-z]+|ollama +run", 8),
+    KnownProgram(
+        rf"vllm +bench +serve|{_PYTHON}\S*bench(?:mark)?_serving(?:\.py)?|{_PYTHON}-m +sglang\.bench_serving", 3
+    ),
+    KnownProgram(r"vllm +(?:bench|run-batch) +\S+|torchrun|deepspeed(?= +-)|accelerate +launch", 7),
+    KnownProgram(r"xinference +launch|xinference-worker|lm[-_]eval|pytest|mineru(?= +-)", 5),
+    KnownProgram(rf"{_PYTHON}(?:-m +[\w.]+|[\w./~$-]+\.py|-c(?= ))", 6),
+    KnownProgram(r"(?:ba)?sh +[\w./~-]+\.sh", 2),
+    KnownProgram(r"(?:uv +)?pip3? +install|cmake +(?=-)\S+|python[\d.]* +setup\.py", _BUILD_WEIGHT),
+)
+# Commands that describe the machine or prepare it: "python collect_env.py", "vllm --version".
+_NOT_A_LAUNCH = re.compile(
+    r"collect_env|check_env|--version\b|--help\b| -h$|--list-devices|-m +(?:pip|venv)\b|setup\.py|__version__"
+    r"|torch\.version|\.is_available\("
+)
+# Images whose ENTRYPOINT is a server, and the command that it stands for.
+_ENTRYPOINTS = (
+    (r"vllm-openai", "vllm serve"),
+    (r"llama\.cpp:\S*server", "llama-server"),
+    (r"llama\.cpp:\S*light", "llama-cli"),
+    (r"gpustack/gpustack", "gpustack start"),
+)
+# The folder, if any, in front of a program's name: "./build/bin/", "C:\llama\".
+PROGRAM_FOLDER = r"(?:(?:[A-Za-z]:)?[\w.~${}/\\-]{0,300}[/\\])?"
 
 _DOCKER = r"(?:docker|podman|nerdctl) +(?:container +)?(?:run|exec)"
-_START = rf"(?<![\w.~$/\\-])(?:{_DOCKER}|{FOLDER}(?:{'|'.join(each.pattern for each in PROGRAMS)}))(?![\w./-])"
+_ANY_PROGRAM = "|".join(program.pattern for program in PROGRAMS)
+_COMMAND_START = rf"(?<![\w.~$/\\-])(?:{_DOCKER}|{PROGRAM_FOLDER}(?:{_ANY_PROGRAM}))(?![\w./-])"
+# NAME=value, NAME="two words"
 _SETTING = r"""(?<![\w-])[A-Z][A-Za-z0-9_]*=(?:"[^"\n]*"|'[^'\n]*'|[^\s'"`;]*)"""
+# A program that only runs the command after it: "sudo", "numactl -N 0".
 _WRAPPER = r"(?:sudo|env|nohup|time|exec|uv run|numactl(?: +-\S+(?: +[\d,-]+)?)*|taskset +\S+ +[\d,-]+|gdb --args)"
-_LEADING = re.compile(rf"(?:(?:{_SETTING}|{_WRAPPER}) +(?:\\ +)?)*$")
-_SETTINGS_LINE = re.compile(rf" *(?:\$ )?(?:(?:{_SETTING}|{_WRAPPER}) *)+\\ *$")
+# The settings and wrappers directly in front of a command: "A=1 nohup ".
+_PREFIX = re.compile(rf"(?:(?:{_SETTING}|{_WRAPPER}) +(?:\\ +)?)*$")
+# The same on a continued line of their own: "A=1 B=2 \".
+_PREFIX_LINE = re.compile(rf" *(?:\$ )?(?:(?:{_SETTING}|{_WRAPPER}) *)+\\ *$")
+# In a log line, the words in front of a command that is really run: "Running: ", "启动命令: ".
+_ANNOUNCES_COMMAND = re.compile(r"(?:(?i:command|cmd|running|executing|args)\W{0,3}|[\u4e00-\u9fff]:? ?)$")
 _MOST_COMMANDS = 150
 
 
-class Command(NamedTuple):
+class ReportedCommand(NamedTuple):
+    """A command in a report, and what the report says about it."""
+
     words: tuple[str, ...]  # empty for a container that only opens a shell
-    line: Line
+    line: ReportLine
     rows: range
-    program: Program | None
+    program: KnownProgram | None
     env: tuple[str, ...]  # NAME=VALUE, given with it
-    works: bool  # the reporter shows it as what does not fail
-    fails: bool
-    container: Container | None = None
-    is_whole: bool = True
-    is_one_of_steps: bool = False  # of a chain or a pipe
-    entrypoint: str | None = None  # supplied for the image, and not in the report
+    works: bool  # the reporter presents it as working
+    fails: bool  # the reporter presents it as failing
+    container: ReportedContainer | None = None
+    is_whole: bool = True  # False if its end could not be read
+    is_in_chain: bool = False  # it is one step of a pipe, or of a chain with `&&` or `;`
+    entrypoint: str | None = None  # the image's, which was put in front of `words` and is not in the report
 
     @property
     def text(self) -> str:
+        """The command as one line."""
         return " ".join(self.words)
 
 
-def find_commands(page: Page, variables: Mapping[str, str]) -> list[Command]:
-    commands = [_in_container(_bare(page, row, row, "", ""), container) for row, container in in_files(page)]
-    return sorted([*commands, *_typed(page, variables, commands)], key=lambda command: command.rows.start)
+def find_commands(report: ReportText, variables: Mapping[str, str]) -> list[ReportedCommand]:
+    """Returns the report's commands in order, with `variables` filled in."""
+    in_files = []
+    for row, container in containers_in_files(report):
+        command = _read_surroundings(report, row, row, before="", after="")
+        in_files.append(_with_container(command, container))
+    commands = [*in_files, *_typed_commands(report, variables, in_files)]
+    return sorted(commands, key=lambda command: command.rows.start)
 
 
-def launch_among(commands: Sequence[Command], is_build_failure: bool) -> Command | None:
-    def merit(command: Command) -> tuple[bool, int, bool, bool]:
-        weight = command.program.weight if command.program else 4
-        has_options = len(command.words) > 3
-        return not command.works, weight - 4 * (len(command.words) == 1), has_options, command.fails
-
-    launches = [each for each in commands if each.words and (not NO_LAUNCH.search(each.text) or _builds(each))]
-    return max((each for each in launches if is_build_failure or not _builds(each)), key=merit, default=None)
-
-
-def _builds(command: Command) -> bool:
-    return command.program is not None and command.program.weight == BUILDING
-
-
-def _typed(page: Page, variables: Mapping[str, str], in_yaml: Sequence[Command]) -> Iterator[Command]:
-    taken = (-1, 0)  # the last row of the command before, and how much of that row is left
-    for hit in islice((hit for hit in page.find(_START) if _may_be_typed(hit.line, hit.before)), _MOST_COMMANDS):
-        column = page.column(hit)
-        if hit.row < taken[0] or (hit.row == taken[0] and len(hit.line.text) - column > taken[1]):
-            continue
-        if any(each.words and hit.line.block and each.line.block == hit.line.block for each in in_yaml):
-            continue
-        read = read_words(page, hit.row, column)
-        words = tuple(expanded(word, variables) for word in read.words)
-        command = _bare(page, hit.row, read.last_row, hit.line.text[:column], read.rest)
-        is_chained = bool(re.search(r"(?:&&|;) *$", hit.before) or re.match(r" *(?:&&|;|\|) *\w", read.rest))
-        command = command._replace(is_whole=read.is_whole, is_one_of_steps=is_chained)
-        if re.match(_DOCKER, hit.match[0]):
-            container = from_run(words[len(hit.match[0].split()) :])
-            command = _in_container(command, container._replace(image=None) if "exec" in hit.match[0] else container)
-        elif _is_command(words, hit.match[0], hit.before, read.rest):
-            command = command._replace(words=words, program=program_of(" ".join(words)))
+def choose_launch(commands: Sequence[ReportedCommand], *, is_build_failure: bool) -> ReportedCommand | None:
+    """Returns the command that most likely fails. A build counts only in a report about a failed build."""
+    candidates = []
+    for command in commands:
+        if command.program and command.program.weight == _BUILD_WEIGHT:
+            is_candidate = is_build_failure
         else:
+            is_candidate = not _NOT_A_LAUNCH.search(command.text)
+        if command.words and is_candidate:
+            candidates.append(command)
+    return max(candidates, key=_launch_rank, default=None)
+
+
+def _launch_rank(command: ReportedCommand) -> tuple[bool, int, bool, bool]:
+    weight = command.program.weight if command.program else _UNKNOWN_PROGRAM_WEIGHT
+    if len(command.words) == 1:
+        weight -= 4
+    has_options = len(command.words) > 3
+    return not command.works, weight, has_options, command.fails
+
+
+def _program_of(words: Sequence[str]) -> KnownProgram | None:
+    command = " ".join(words)
+    for program in PROGRAMS:
+        if re.match(rf"{PROGRAM_FOLDER}(?:{program.pattern})(?![\w.-])", command):
+            return program
+    return None
+
+
+def _typed_commands(
+    report: ReportText, variables: Mapping[str, str], in_files: Sequence[ReportedCommand]
+) -> Iterator[ReportedCommand]:
+    """Yields the commands that are written as for a shell. Code blocks that `in_files` came from are skipped."""
+    file_blocks = {command.line.block for command in in_files if command.words and command.line.block}
+    previous_row = -1  # where the previous command ended
+    previous_rest = 0  # how many characters of that row follow it
+    starts = (found for found in report.find(_COMMAND_START) if _may_be_typed(found))
+    for found in islice(starts, _MOST_COMMANDS):
+        rest_of_row = len(found.line.text) - report.column(found)
+        is_inside_previous = found.row < previous_row or (found.row == previous_row and rest_of_row > previous_rest)
+        if is_inside_previous or found.line.block in file_blocks:
             continue
-        taken = (read.last_row, len(read.rest)) if command.words else taken
+        shell = read_words(report, found.row, report.column(found))
+        command = _parse_typed_command(report, found, shell, variables)
+        if command is None:
+            continue
+        if command.words:
+            previous_row = shell.last_row
+            previous_rest = len(shell.rest)
         yield command
 
 
-def _may_be_typed(line: Line, before: str) -> bool:
-    """A log only advises commands, unless it says that it runs one, or the report lost its newlines."""
-    if line.voice == "log":
-        return bool(re.search(r"(?:(?i:command|cmd|running|executing|args)\W{0,3}|[\u4e00-\u9fff]:? ?)$", before))
-    return not re.search(r"(?i)usage: *$|^ *(?:#|//) *$" if line.block else r"(?i)usage: *$", before)
+def _parse_typed_command(
+    report: ReportText, found: TextMatch, shell: ShellWords, variables: Mapping[str, str]
+) -> ReportedCommand | None:
+    """Builds the command that starts at a match. Returns None if the match only names a program."""
+    start = found.match[0]
+    words = tuple(expanded(word, variables) for word in shell.words)
+    before = found.line.text[: report.column(found)]
+    command = _read_surroundings(report, found.row, shell.last_row, before, shell.rest)
+    is_in_chain = bool(re.search(r"(?:&&|;) *$", found.before) or re.match(r" *(?:&&|;|\|) *\w", shell.rest))
+    command = command._replace(is_whole=shell.is_whole, is_in_chain=is_in_chain)
+    arguments = words[len(start.split()) :]
+    if re.match(_DOCKER, start):
+        container = parse_docker_run(arguments)
+        if "exec" in start:
+            container = container._replace(image=None)
+        return _with_container(command, container)
+    if _is_command(start, arguments, found.before, shell.rest):
+        return command._replace(words=words, program=_program_of(words))
+    return None
 
 
-def _is_command(words: Sequence[str], program: str, before: str, rest: str) -> bool:
-    """ "vllm serve crashes" names a program; a command has an argument that is no ordinary word."""
-    arguments = words[len(program.split()) :]
-    if arguments and re.match(r"v?\d+\.\d", arguments[0]):  # a row of a package list
+def _may_be_typed(found: TextMatch) -> bool:
+    """Returns whether a match may be a command that the reporter ran, and is no advice, usage text or comment."""
+    if found.line.kind == "log":
+        # A log only advises commands, unless it says that it runs one, or the report lost its newlines.
+        return bool(_ANNOUNCES_COMMAND.search(found.before))
+    if found.line.block:
+        return not re.search(r"(?i)usage: *$|^ *(?:#|//) *$", found.before)
+    return not re.search(r"(?i)usage: *$", found.before)
+
+
+def _is_command(program: str, arguments: Sequence[str], before: str, after: str) -> bool:
+    """Returns whether a program's name starts a command.
+
+    "vllm serve crashes" only names a program. A command has an argument that is no ordinary word, or stands alone.
+    """
+    if not arguments:
+        return bool(re.search(r"\.(?:py|sh)$|-m |xinference-local", program))
+    if re.match(r"v?\d+\.\d", arguments[0]):  # a row of a package list
         return False
-    if arguments:
-        return any(re.search(r"^-\w|^--\w|[/.$<=\d]", word) for word in arguments[:2]) or (
-            len(arguments) == 1 and not rest.strip(" `") and bool(re.search(r"(?:^|[$#`]) *$", before))
-        )
-    return bool(re.search(r"\.(?:py|sh)$|-m |xinference-local", program))
+    if any(re.search(r"^-\w|^--\w|[/.$<=\d]", word) for word in arguments[:2]):
+        return True
+    stands_alone = not after.strip(" `") and bool(re.search(r"(?:^|[$#`]) *$", before))
+    return len(arguments) == 1 and stands_alone
 
 
-def _bare(page: Page, row: int, last_row: int, before: str, rest: str) -> Command:
-    """A command's surroundings: the variables set in front of it, and what is said of it."""
-    first = row
-    while first and row - first < 40 and _SETTINGS_LINE.match(page.lines[first - 1].text):
-        first -= 1
-    leading = _LEADING.search(before[-1500:])
-    settings = " ".join([*(line.text for line in page.lines[first:row]), leading[0] if leading else ""])
-    said = re.split(r"[.。;`|] |\bbut\b|但", before[: -len(leading[0]) or None] if leading else before)[-1]
-    said = re.sub(r"^.*[$#>] *$", "", said) + " " + re.split(r"[,.。;] |\bbut\b|但|\||\b[A-Z][a-z]+: ", rest)[0][:80]
-    if not re.search(r"[A-Za-z]{2}|[\u4e00-\u9fff✅❌]", said):
-        said = page.lead_in(first)
-    env = tuple(unquoted(setting) for setting in re.findall(_SETTING, settings))
-    return Command((), page.lines[row], range(first, last_row + 1), None, env, says_it_works(said), says_it_fails(said))
+def _read_surroundings(report: ReportText, row: int, last_row: int, before: str, after: str) -> ReportedCommand:
+    """Returns a command with no words yet, but with the variables in front of it and what the reporter says of it."""
+    first_row = row
+    while first_row and row - first_row < 40 and _PREFIX_LINE.match(report.lines[first_row - 1].text):
+        first_row -= 1
+    prefix_match = _PREFIX.search(before[-1500:])
+    prefix = prefix_match[0] if prefix_match else ""
+    prefix_lines = [line.text for line in report.lines[first_row:row]]
+    settings = re.findall(_SETTING, " ".join([*prefix_lines, prefix]))
+
+    remark = _remark_around(before[: len(before) - len(prefix)], after)
+    if not re.search(r"[A-Za-z]{2}|[\u4e00-\u9fff✅❌]", remark):
+        remark = report.introduction(first_row)
+    return ReportedCommand(
+        words=(),
+        line=report.lines[row],
+        rows=range(first_row, last_row + 1),
+        program=None,
+        env=tuple(unquoted(setting) for setting in settings),
+        works=says_it_works(remark),
+        fails=says_it_fails(remark),
+    )
 
 
-def _in_container(command: Command, container: Container) -> Command:
-    words, env = _without_env((*(container.entrypoint or "").split(), *container.arguments))
-    if inner := _inside_shell(words):
-        words, env = inner.words, (*env, *inner.env)
-        command = command._replace(is_whole=command.is_whole and inner.is_whole, is_one_of_steps=inner.is_one_of_steps)
+def _remark_around(before: str, after: str) -> str:
+    """Returns the reporter's words on both sides of a command, as far as they are in its clause."""
+    opening = re.split(r"[.。;`|] |\bbut\b|但", before)[-1]
+    opening = re.sub(r"^.*[$#>] *$", "", opening)  # a shell prompt
+    ending = re.split(r"[,.。;] |\bbut\b|但|\||\b[A-Z][a-z]+: ", after)[0]
+    return f"{opening} {ending[:80]}"
+
+
+def _with_container(command: ReportedCommand, container: ReportedContainer) -> ReportedCommand:
+    """Completes a command with what its container runs."""
+    words, env = _split_env((*(container.entrypoint or "").split(), *container.arguments))
+    inner = _launch_inside_shell(words)
+    if inner:
+        words = inner.words
+        env += inner.env
+        command = command._replace(is_whole=command.is_whole and inner.is_whole, is_in_chain=inner.is_in_chain)
+
     entrypoint = None
-    is_arguments = bool(words) and not program_of(" ".join(words)) and not re.search(r"(?:^|/)(?:ba|z)?sh$", words[0])
-    if is_arguments and container.entrypoint is None:
-        known = (program for pattern, program in ENTRYPOINTS if re.search(pattern, container.image or ""))
-        entrypoint = next(known, "vllm serve" if "--model" in words and "vllm" in (container.image or "") else None)
-        if entrypoint and words[0] == "serve":
-            entrypoint = "vllm"
-        elif entrypoint == "vllm serve" and any(word.partition("=")[0] == "--model" for word in words):
-            entrypoint = "python3 -m vllm.entrypoints.openai.api_server"  # every release takes --model this way
-    words = (*(entrypoint or "").split(), *words)
-    program = program_of(" ".join(words))
+    if container.entrypoint is None and _are_only_arguments(words):
+        entrypoint = _guess_entrypoint(container.image or "", words)
+    if entrypoint:
+        words = (*entrypoint.split(), *words)
+    program = _program_of(words)
     if not program and not any(word.startswith("--") for word in words):
         words = ()  # a shell, or `sleep infinity`
     settings = (*container.env, *env)
     return command._replace(words=words, program=program, env=settings, container=container, entrypoint=entrypoint)
 
 
-def _inside_shell(words: Sequence[str]) -> Command | None:
-    """The launch in `bash -c '...'`, with the variables that are exported before it."""
-    flag = next((index for index, word in enumerate(words[:3]) if re.fullmatch(r"-[le]?c", word)), None)
-    if flag is None or flag + 1 == len(words) or words[0].startswith("python"):
+def _are_only_arguments(words: Sequence[str]) -> bool:
+    """Returns whether a container's words are arguments for its entry point, and do not name a program or a shell."""
+    if not words or _program_of(words):
+        return False
+    return not re.search(r"(?:^|/)(?:ba|z)?sh$", words[0])
+
+
+def _guess_entrypoint(image: str, arguments: Sequence[str]) -> str | None:
+    entrypoint = None
+    for pattern, command in _ENTRYPOINTS:
+        if re.search(pattern, image):
+            entrypoint = command
+            break
+    if entrypoint is None and "--model" in arguments and "vllm" in image:
+        entrypoint = "vllm serve"
+    if entrypoint and arguments[0] == "serve":
+        return "vllm"
+    if entrypoint == "vllm serve" and any(word.partition("=")[0] == "--model" for word in arguments):
+        return "python3 -m vllm.entrypoints.openai.api_server"  # every release takes --model this way
+    return entrypoint
+
+
+def _launch_inside_shell(words: Sequence[str]) -> ReportedCommand | None:
+    """Returns the launch in `bash -c '...'`, with the variables that the script exports."""
+    flags = [index for index, word in enumerate(words[:3]) if re.fullmatch(r"-[le]?c", word)]
+    if not flags or flags[0] + 1 == len(words) or words[0].startswith("python"):
         return None
-    script = unquoted(words[flag + 1])
-    inner = launch_among(find_commands(Page(f"```\n{script}\n```"), {}), False)
-    exported = map(unquoted, re.findall(rf"\bexport +({_SETTING})", script))
-    is_one_of_steps = bool(re.search(r"&&|;|\||[^\\]\n *\w", script.strip()))
-    return inner and inner._replace(env=(*exported, *inner.env), is_one_of_steps=is_one_of_steps)
+    script = unquoted(words[flags[0] + 1])
+    commands = find_commands(ReportText(f"```\n{script}\n```"), {})
+    launch = choose_launch(commands, is_build_failure=False)
+    if launch is None:
+        return None
+    exported = [unquoted(setting) for setting in re.findall(rf"\bexport +({_SETTING})", script)]
+    is_in_chain = bool(re.search(r"&&|;|\||[^\\]\n *\w", script.strip()))
+    return launch._replace(env=(*exported, *launch.env), is_in_chain=is_in_chain)
 
 
-def _without_env(words: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The command after `env NAME=VALUE`, and those variables."""
-    start = next((i for i, word in enumerate(words) if word != "env" and not ASSIGNMENT.match(word)), len(words))
-    return tuple(words[start:]), tuple(unquoted(word) for word in words[:start] if word != "env")
+def _split_env(words: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Returns the command after `env NAME=VALUE`, and those variables."""
+    start = 0
+    while start < len(words) and (words[start] == "env" or ASSIGNMENT.match(words[start])):
+        start += 1
+    env = tuple(unquoted(word) for word in words[:start] if word != "env")
+    return tuple(words[start:]), env

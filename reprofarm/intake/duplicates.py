@@ -1,4 +1,4 @@
-"""Whether a report shows the bug of an existing scenario, or a relative of it."""
+"""Decides whether a report shows the bug of an existing scenario, or a related one."""
 
 import re
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from reprofarm.intake.cards import model_of
-from reprofarm.intake.facts import Reading
+from reprofarm.intake.facts import ParsedReport
 from reprofarm.intake.symptoms import DEGENERATE, UNSPECIFIED
 from reprofarm.logs.failures import Failure, Scan
 from reprofarm.logs.fingerprint import is_generic
@@ -16,18 +16,24 @@ from reprofarm.logs.patterns import SearchFailed
 from reprofarm.scenario.schema import Bug, Change, Scenario
 from reprofarm.value import Value
 from reprofarm.vendors import same_model
+from reprofarm.verbose import get_logger
+
+logger = get_logger(__name__)
 
 Relation = Literal["same", "related"]
-Kinship = tuple[Relation, str]
 
 
-class Known(NamedTuple):
+class KnownScenario(NamedTuple):
+    """An existing scenario, with what identifies its bug."""
+
     scenario: Scenario
     fingerprints: frozenset[str] = frozenset()  # of its report's failure, and of its reproductions
     report: str | None = None  # the digest of the report that it was captured from
 
 
 class Match(Value, frozen=True):
+    """An existing scenario whose bug is the same as a report's, or is related to it."""
+
     scenario: str
     relation: Relation
     reason: str
@@ -36,75 +42,111 @@ class Match(Value, frozen=True):
     fixes: dict[str, Change]
 
 
-def find_matches(reading: Reading, digest: str, known: Iterable[Known]) -> list[Match]:
+class _Similarity(NamedTuple):
+    relation: Relation
+    reason: str
+
+
+def find_matches(parsed: ParsedReport, digest: str, known_scenarios: Iterable[KnownScenario]) -> list[Match]:
+    """Returns the scenarios whose bug is the same as the report's, or related. `digest` is that of its text."""
     matches = []
-    for each in known:
-        scenario = each.scenario
-        kinship: Kinship | None = ("same", "it was captured from this very report") if each.report == digest else None
-        if kinship := kinship or _kinship(reading, each):
-            fixes = {name: fix for setup in scenario.setups for name, fix in setup.fixes.items()}
-            matches.append(Match(scenario.name, *kinship, scenario.title, scenario.status, fixes))
+    for known in known_scenarios:
+        similarity = _compare(parsed, digest, known)
+        if not similarity:
+            continue
+        scenario = known.scenario
+        fixes: dict[str, Change] = {}
+        for setup in scenario.setups:
+            fixes.update(setup.fixes)
+        relation, reason = similarity
+        matches.append(Match(scenario.name, relation, reason, scenario.title, scenario.status, fixes))
     return matches
 
 
-def _kinship(reading: Reading, known: Known) -> Kinship | None:
-    symptom = reading.symptom
+def _compare(parsed: ParsedReport, digest: str, known: KnownScenario) -> _Similarity | None:
+    if known.report == digest:
+        return _Similarity("same", "it was captured from this very report")
+    symptom = parsed.symptom
     if symptom is None or symptom.failure.type == UNSPECIFIED:
         return None
-    if symptom.found is None:
-        return _by_description(reading, known.scenario)
-    found = symptom.found
-    is_telling = bool(found.frames) or not is_generic(found.kind, found.message)
-    if symptom.failure.fingerprint in known.fingerprints and is_telling:
-        return "same", "the failure has the same fingerprint"
-    kinships = (_by_conditions(reading, found, setup.expect.bug) for setup in known.scenario.setups)
-    return max(filter(None, kinships), key=lambda kinship: kinship[0] == "same", default=None)
+    error = symptom.log_error
+    if error is None:
+        return _compare_descriptions(parsed, known.scenario)
+    is_distinctive = bool(error.frames) or not is_generic(error.kind, error.message)
+    if is_distinctive and symptom.failure.fingerprint in known.fingerprints:
+        return _Similarity("same", "the failure has the same fingerprint")
+
+    first_related = None
+    for setup in known.scenario.setups:
+        similarity = _compare_with_conditions(parsed, error, setup.expect.bug)
+        if similarity and similarity.relation == "same":
+            return similarity
+        first_related = first_related or similarity
+    return first_related
 
 
-def _by_conditions(reading: Reading, found: Failure, bug: Bug) -> Kinship | None:
-    """Held against the root cause alone: a wrapper or a harmless error that matches makes no duplicate."""
-    conditions = {key: value for key, value in msgspec.to_builtins(bug).items() if key != "metric"}
-    scanned = Scan([found], reading.scan.output if bug.log or bug.regex else "")
+def _compare_with_conditions(parsed: ParsedReport, error: Failure, bug: Bug) -> _Similarity | None:
+    """Applies a scenario's `expect.bug` to the report's root cause alone.
+
+    A wrapper or a harmless error that matches makes no duplicate.
+    """
+    if bug.reply or bug.metric:
+        return None
+    output = parsed.scan.output if bug.log or bug.regex else ""
+    scanned = Scan([error], output)
     try:
-        held = match_scan(conditions, scanned).held
+        held = match_scan(msgspec.to_builtins(bug), scanned).held
     except SearchFailed:  # another scenario's regex must not keep a report from being captured
+        logger.debug("the regex %r of a scenario could not be applied to the report", bug.regex, exc_info=True)
         return None
-    if not held or bug.reply or bug.metric:
+    if not held:
         return None
-    words = bug.message or bug.log or bug.regex or ""
-    is_whole = not bug.message or not re.search(re.escape(bug.message) + r"(?<=\d)\d", found.message)
-    if all(held.values()) and is_whole:
-        if words and not ((bug.message or bug.log) and is_generic(found.kind, found.message)):
-            return "same", "the report's failure meets the scenario's `expect.bug`"
-        is_alike = words or bug.signal  # a bare exception class makes no kin
-        return (
-            ("related", "the error is the same, but a generic one, and no frames show the same origin")
-            if is_alike
-            else None
-        )
+
+    # "size=1894" is in "size=18944", but is not the same message.
+    ends_inside_a_number = bug.message and re.search(re.escape(bug.message) + r"(?<=\d)\d", error.message)
+    if all(held.values()) and not ends_inside_a_number:
+        has_text = bug.message or bug.log or bug.regex
+        is_generic_text = (bug.message or bug.log) and is_generic(error.kind, error.message)
+        if has_text and not is_generic_text:
+            return _Similarity("same", "the report's failure meets the scenario's `expect.bug`")
+        if has_text or bug.signal:
+            return _Similarity(
+                "related", "the error is the same, but a generic one, and no frames show the same origin"
+            )
+        return None  # the class of an exception alone shows no relation
+
     is_same_class = all(match_scan({"exception": bug.exception}, scanned).held.values())
-    if bug.message and is_same_class and _without_values(bug.message) in _without_values(found.message):
-        return "related", "it is the same error with other values"
+    if bug.message and is_same_class and _without_values(bug.message) in _without_values(error.message):
+        return _Similarity("related", "it is the same error with other values")
     return None
 
 
 def _without_values(message: str) -> str:
-    return re.sub(r"(?<==)\S+|\d+(?:\.\d+)?|\s+", lambda part: "" if part[0].isspace() else "#", message)
+    """Returns a message with `#` for each number and each value after `=`, and without white space."""
+    masked = re.sub(r"(?<==)\S+|\d+(?:\.\d+)?", "#", message)
+    return re.sub(r"\s+", "", masked)
 
 
-def _by_description(reading: Reading, scenario: Scenario) -> Kinship | None:
-    """With no log to compare, the same symptom on the same model and card is all that there is to go by."""
-    setup, failure = scenario.setups[0], reading.facts.failure
-    bug = setup.expect.bug
-    if failure is None or not ((bug.reply and failure.type == DEGENERATE) or (bug.hang and failure.kind == "hang")):
+def _compare_descriptions(parsed: ParsedReport, scenario: Scenario) -> _Similarity | None:
+    """Compares the symptom, the model and the card, which are all that a report without a logged error gives."""
+    failure = parsed.facts.failure
+    if failure is None:
         return None
-    family = re.match(r"[a-z]+-?[a-z]?\d[\d.]*", (reading.facts.model or "").lower())
+    setup = scenario.setups[0]
+    bug = setup.expect.bug
+    is_same_symptom = (bug.reply and failure.type == DEGENERATE) or (bug.hang and failure.kind == "hang")
+    if not is_same_symptom:
+        return None
+
+    family = re.match(r"[a-z]+-?[a-z]?\d[\d.]*", (parsed.facts.model or "").lower())  # "qwen2.5", "kimi-k2"
     described = " ".join([scenario.title, setup.launch, *setup.assets.values()]).lower()
     is_same_model = bool(family and re.search(re.escape(family[0]) + r"(?![\d.])", described))
-    card = model_of(reading.facts.gpu or "")
+    card = model_of(parsed.facts.gpu or "")
     is_same_card = bool(card and setup.hardware and same_model(card, setup.hardware.model or ""))
     if is_same_model and is_same_card and bug.reply:
-        return "same", "it is the same symptom, with the same model on the same card"
-    if is_same_model or is_same_card:
-        return "related", f"it is the same symptom, with the same {'model' if is_same_model else 'card'}"
+        return _Similarity("same", "it is the same symptom, with the same model on the same card")
+    if is_same_model:
+        return _Similarity("related", "it is the same symptom, with the same model")
+    if is_same_card:
+        return _Similarity("related", "it is the same symptom, with the same card")
     return None

@@ -1,57 +1,102 @@
-"""The container image in which the bug shows."""
+"""Finds the container image in which the bug appears."""
 
 import re
 from collections.abc import Iterator, Sequence
 
-from reprofarm.intake.claims import ASIDE, IMPLIED, LOGGED, MEASURED, STATED, Claim, as_told, best, says_it_works
-from reprofarm.intake.commands import Command
-from reprofarm.intake.containers import is_reference
-from reprofarm.intake.page import Page
+from reprofarm.intake.commands import ReportedCommand
+from reprofarm.intake.containers import is_image_reference
+from reprofarm.intake.mentions import (
+    IMPLIED,
+    INCIDENTAL,
+    LOGGED,
+    MEASURED,
+    STATED,
+    Mention,
+    best,
+    is_introduced_as_working,
+    weigh_mention,
+)
+from reprofarm.intake.report_text import ReportText, TextMatch
 
-_TAGGED = (
+# An image with an owner and a tag: "rocm/vllm:rocm6.4.1_vllm_0.9.1".
+_TAGGED_IMAGE = (
     r"(?<![\w./@~$-])[a-z0-9][a-z0-9.-]{1,80}(?::\d{2,5})?(?:/[a-z0-9][a-z0-9._-]{0,80}){1,6}:\w[\w.-]{0,127}(?<![.-])"
 )
+# A well-known owner, or a registry: "rocm/", "ghcr.io/".
 _KNOWN_OWNER = re.compile(
     r"(?:rocm|vllm|lmsysorg|xprobe|nvidia|pytorch|gpustack)/|[\w.-]+\.(?:io|cn|com|aws)(?::\d+)?/"
 )
+# A file and a line, which look like an image and a tag: "src/a.cpp:12".
 _SOURCE_FILE = re.compile(r"\.(?:py|cpp|cc|cu|cuh|c|h|hpp|go|rs|so|sh|txt|ya?ml|json|git):")
+# An engine's image with no owner, after a word for one: "the image vllm-dev:1.2".
+_OWNERLESS_IMAGE = (
+    r"(?i:image|container|镜像|容器)[^\n/]{0,12}(?<![\w.-])((?:llama\.cpp|vllm|sglang)[\w-]*:\w[\w.-]*\w)"
+)
+# A row of `docker images`: "rocm/vllm   latest   0123456789ab   2 days ago".
+_DOCKER_IMAGES_ROW = r"^((?:[\w.:-]+/)+[\w.-]+) +([\w.-]+) +[0-9a-f]{12} "
+# A well-known image with no tag: "docker pull rocm/vllm".
+_UNTAGGED_IMAGE = r"(?:docker pull |(?i:image|镜像)[*`]*: *[*`]*)((?:rocm|vllm|lmsysorg|xprobe)/[\w.-]*\w)(?![\w:.-])"
 
 
-def failing_image(page: Page, commands: Sequence[Command], launch: Command | None) -> Claim | None:
-    working = {page.lines[row].number for command in commands if command.works for row in command.rows}
-    named = [claim for claim in _named(page) if claim.weight > ASIDE and claim.line.number not in working]
-    chosen = best([*_run(commands, launch), *named])
+def find_image(
+    report: ReportText, commands: Sequence[ReportedCommand], launch: ReportedCommand | None
+) -> Mention | None:
+    """Returns the image that fails. Images that the reporter presents as working do not count."""
+    working_lines = set()
+    for command in commands:
+        if command.works:
+            working_lines.update({report.lines[row].number for row in command.rows})
+    in_text = [
+        mention
+        for mention in _images_in_text(report)
+        if mention.weight > INCIDENTAL and mention.line.number not in working_lines
+    ]
+    chosen = best([*_images_in_commands(commands, launch), *in_text])
     if chosen and chosen.value.endswith(":latest"):  # the report may say elsewhere which release that was
         repository = chosen.value.removesuffix("latest")
-        return best(claim for claim in named if re.match(rf"{re.escape(repository)}v?\d", claim.value)) or chosen
+        releases = [mention for mention in in_text if re.match(rf"{re.escape(repository)}v?\d", mention.value)]
+        return best(releases) or chosen
     return chosen
 
 
-def _run(commands: Sequence[Command], launch: Command | None) -> Iterator[Claim]:
+def _images_in_commands(commands: Sequence[ReportedCommand], launch: ReportedCommand | None) -> Iterator[Mention]:
     for command in commands:
-        if command.container and (image := command.container.image) and not command.works:
-            is_local_name = "/" not in image and ":" not in image
-            yield Claim(image, command.line, LOGGED if is_local_name else MEASURED + (command is launch))
-
-
-def _named(page: Page) -> Iterator[Claim]:
-    for hit in page.find(_TAGGED):
-        name = hit.match[0]
-        is_labelled = re.search(r"(?i)image|docker|container|pull|镜像|容器|^FROM ", hit.before[-60:])
-        is_model = re.search(r"(?i)gguf|:i?q\d|:\d+b\b", name) or re.search(r"(?:-v|-hf|--volume)[ =]$", hit.before)
-        if _SOURCE_FILE.search(name) or is_model or hit.after.startswith("/") or not is_reference(name):
+        if command.works or not command.container or not command.container.image:
             continue
-        if is_labelled or _KNOWN_OWNER.match(name):
-            is_good = not hit.before.strip(" -*`") and says_it_works(page.lead_in(hit.row))
-            yield Claim(name, hit.line, ASIDE) if is_good else as_told(hit, name)
-    for hit in page.find(
-        r"(?i:image|container|镜像|容器)[^\n/]{0,12}(?<![\w.-])((?:llama\.cpp|vllm|sglang)[\w-]*:\w[\w.-]*\w)"
-    ):
-        yield as_told(hit, hit.match[1], STATED - 10)
-    for hit in page.find(r"^((?:[\w.:-]+/)+[\w.-]+) +([\w.-]+) +[0-9a-f]{12} "):  # docker images
-        if is_reference(name := f"{hit.match[1]}:{hit.match[2]}"):
-            yield Claim(name, hit.line, IMPLIED)
-    for hit in page.find(
-        r"(?:docker pull |(?i:image|镜像)[*`]*: *[*`]*)((?:rocm|vllm|lmsysorg|xprobe)/[\w.-]*\w)(?![\w:.-])"
-    ):
-        yield as_told(hit, hit.match[1], STATED - 5)
+        image = command.container.image
+        is_local_name = "/" not in image and ":" not in image
+        if is_local_name:
+            yield Mention(image, command.line, LOGGED)
+        elif command is launch:
+            yield Mention(image, command.line, MEASURED + 1)
+        else:
+            yield Mention(image, command.line, MEASURED)
+
+
+def _images_in_text(report: ReportText) -> Iterator[Mention]:
+    for found in report.find(_TAGGED_IMAGE):
+        if not _is_an_image(found):
+            continue
+        starts_its_line = not found.before.strip(" -*`")
+        if starts_its_line and is_introduced_as_working(report, found.row):
+            yield Mention(found.match[0], found.line, INCIDENTAL)
+        else:
+            yield weigh_mention(found, found.match[0])
+    for found in report.find(_OWNERLESS_IMAGE):
+        yield weigh_mention(found, found.match[1], STATED - 10)
+    for found in report.find(_DOCKER_IMAGES_ROW):
+        name = f"{found.match[1]}:{found.match[2]}"
+        if is_image_reference(name):
+            yield Mention(name, found.line, IMPLIED)
+    for found in report.find(_UNTAGGED_IMAGE):
+        yield weigh_mention(found, found.match[1], STATED - 5)
+
+
+def _is_an_image(found: TextMatch) -> bool:
+    """Returns whether a name of the form `a/b:c` is an image, and not a source file, a model or a volume."""
+    name = found.match[0]
+    is_model = re.search(r"(?i)gguf|:i?q\d|:\d+b\b", name) or re.search(r"(?:-v|-hf|--volume)[ =]$", found.before)
+    if _SOURCE_FILE.search(name) or is_model or found.after.startswith("/") or not is_image_reference(name):
+        return False
+    is_labelled = re.search(r"(?i)image|docker|container|pull|镜像|容器|^FROM ", found.before[-60:])
+    return bool(is_labelled or _KNOWN_OWNER.match(name))

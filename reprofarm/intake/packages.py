@@ -1,26 +1,28 @@
-"""The reporter's Python packages: from lists, tools' output, sentences, logs, wheel names and image tags."""
+"""Finds the reporter's Python packages in lists, tools' output, sentences, logs, wheel names and image tags."""
 
 import re
 from collections.abc import Iterator
 
-from reprofarm.intake.claims import (
-    ASIDE,
+from reprofarm.intake.mentions import (
     IMPLIED,
+    INCIDENTAL,
     LOGGED,
     MEASURED,
     STATED,
     TAGGED,
-    Claim,
-    as_told,
+    Mention,
     best,
     clause_of,
+    is_incidental,
     says_it_fails,
+    weigh_mention,
 )
-from reprofarm.intake.page import Line, Page
-from reprofarm.intake.toolkits import LINK
+from reprofarm.intake.report_text import ReportLine, ReportText, TextMatch
+from reprofarm.intake.toolkits import SEPARATOR
 from reprofarm.scenario.package_lists import parse_package_list
 from reprofarm.scenario.pins import canonical_name
 
+# A framework comes before the engines that it may run.
 FRAMEWORKS = (
     "xinference",
     "ms-swift",
@@ -43,127 +45,188 @@ _WELL_KNOWN = (
     *("xoscar", "unsloth", "paddlepaddle", "setuptools", "starlette", "gradio", "safetensors", "mistral-common"),
 )
 _ALIASES = {"pytorch": "torch", "swift": "ms-swift", "llama-factory": "llamafactory", "flash-attention": "flash-attn"}
-_NAMES = "|".join(name.replace("-", "[-_]") for name in sorted((*_WELL_KNOWN, *_ALIASES), key=len, reverse=True))
+_KNOWN_NAME = "|".join(name.replace("-", "[-_]") for name in sorted((*_WELL_KNOWN, *_ALIASES), key=len, reverse=True))
+# "2.4.0", "0.9.1.dev3+g1a2b", "2.3.0+das.opt1.dtk24042"
 _VERSION = r"\d+\.\d+(?:\.\d+)*(?:\.?(?:a|b|rc|post|dev)\d+)*(?:\.dev)?(?:\+[A-Za-z0-9]+(?:[._][A-Za-z0-9]+)*)?"
 _NAME = r"[A-Za-z][\w.-]{0,60}"
-_ROW = re.compile(rf" *(?:[-*] +)?`?([a-z][\w.-]{{0,60}})`?(?: version)?: +(?:({_VERSION})|Module Not Found) *$")
+# A row with a colon, as SGLang's check_env prints: "triton: 3.2.0", "- `vllm` version: 0.9.1", "ray: Module Not Found".
+_COLON_ROW = re.compile(rf" *(?:[-*] +)?`?([a-z][\w.-]{{0,60}})`?(?: version)?: +(?:({_VERSION})|Module Not Found) *$")
 _SURELY_A_ROW = re.compile(r"==|\[pip3?\]|\[conda\]|pypi_0| @ ")
 _SHORTEST_LIST = 3
+_LONG_LIST = 12  # more rows than this are a package list, whatever their names
 _NOT_PACKAGES = re.compile(r"(?:python|cuda|rocm|dtk|hip|gcc|clang|os|kernel|driver|ubuntu|version|temp.*|top-p|das)$")
-_LOGGED = (
+# How a program logs its own version: "vLLM API server version 0.7.3".
+_LOGGED_VERSIONS = (
     ("vllm", rf"(?:vLLM API server version |LLM engine \(v|[█▀] +version )({_VERSION})"),
     ("xinference", rf"Xinference version:? ({_VERSION})"),
 )
-_TAGGED = (
+# A package's version in an image's tag: "vllm/vllm-openai:v0.9.1", "rocm/pytorch:rocm6.2_pytorch_release_2.3.0".
+_TAGGED_VERSIONS = (
     ("vllm", r"(?:vllm-openai[\w-]*:v?|/vllm:v?|vllm[-_]?v?)(0\.\d+\.\d+(?:\.\d)?(?:\.post\d|rc\d)?)(?!\d)"),
     ("sglang", r"(?:sglang|sgl-dev)[\w-]*[:_-]?v?(0\.\d+\.\d+(?:\.post\d|rc\d)?)"),
     ("xinference", r"xinference:v(\d+\.\d+\.\d+(?:\.post\d)?)"),
     ("torch", r"pytorch[:_](?:release_)?([12]\.\d+\.\d+)"),
 )
+_PAIR = rf"({_NAME}):? {{1,60}}({_VERSION})"
+_LIST_OPENING = rf"(?:Package +Version[ -]{{1,200}}+|(?:{_PAIR} {{1,60}}){{4}})"
+# A list that lost its newlines: "Package Version ------- torch 2.4.0 triton 3.0.0".
+_ONE_LINE_LIST = rf"(?<![\w.-]){_LIST_OPENING}(?:{_PAIR} {{1,60}})++(?:{_PAIR})?"
+# "vllm[audio]==0.9.1"
+_PIN = rf"(?<![\w.-])({_NAME})(?:\[[\w,]+\])?==({_VERSION})(?![\w*]|\.\*)"
+# "vLLM version: 0.9.1", "torch 2.4.0"
+_NAME_AND_VERSION = rf"(?<![\w./-])((?i:{_KNOWN_NAME})){SEPARATOR}({_VERSION})(?!\w|\.[x*])"
+# "vllm from 0.8.0 to 0.9.1", with the new version as group 2.
+_UPGRADE = (
+    rf"(?<![\w./-])((?i:{_KNOWN_NAME})) ?(?:from |从) ?v?{_VERSION} ?(?:to|->|升级?[到至]|更新[到至]) ?v?({_VERSION})"
+)
+# "torch-2.4.0-cp310-cp310-linux_x86_64.whl", "vllm-0.9.1.dist-info"
+_WHEEL_NAME = rf"(?<![\w.-])([A-Za-z]\w{{0,60}})-({_VERSION})(?:-(?:cp|py)3\S*\.(?:whl|egg)|\.dist-info)"
+
+_PackageMention = tuple[str, Mention]  # a package's name as written, and a mention of its version
 
 
-def find_packages(page: Page, image: Claim | None) -> dict[str, Claim]:
-    claims: dict[str, list[Claim]] = {}
-    for name, claim in (*_listed(page), *_run_together(page), *_named(page), *_logged(page), *_tagged(image)):
-        name = canonical_name(name)
-        if claim.weight > ASIDE and not _NOT_PACKAGES.match(name):
-            claims.setdefault(_ALIASES.get(name, name), []).append(claim)
-    engine = next((name for name in FRAMEWORKS if page.first(rf"(?i)(?<![a-z]){name}")), None)
-    if engine and engine not in claims and (unnamed := list(_unnamed(page, engine))):
-        claims[engine] = unnamed
-    return {name: _fullest(each) for name, each in claims.items()}
+def find_packages(report: ReportText, image: Mention | None) -> dict[str, Mention]:
+    """Returns the best mention of each package's version, by the package's canonical name."""
+    candidates = (
+        *_in_lists(report),
+        *_inside_lines(report),
+        *_in_sentences(report),
+        *_in_logs(report),
+        *_in_image_tag(image),
+    )
+    by_name: dict[str, list[Mention]] = {}
+    for written_name, mention in candidates:
+        name = canonical_name(written_name)
+        if mention.weight > INCIDENTAL and not _NOT_PACKAGES.match(name):
+            by_name.setdefault(_ALIASES.get(name, name), []).append(mention)
+
+    framework = _main_framework(report)
+    if framework and framework not in by_name:
+        bare_versions = list(_bare_versions(report, framework))
+        if bare_versions:
+            by_name[framework] = bare_versions
+    return {name: _fullest_version(mentions) for name, mentions in by_name.items()}
 
 
-def _fullest(claims: list[Claim]) -> Claim:
-    """`pip list` can leave out the `+rocm6.1` that torch itself reports."""
-    chosen = best(claims) or claims[0]
-    fuller = (claim for claim in claims if claim.value.startswith(f"{chosen.value}+") and claim.weight >= LOGGED)
-    return best(fuller) or chosen
+def _main_framework(report: ReportText) -> str | None:
+    for name in FRAMEWORKS:
+        if report.first(rf"(?i)(?<![a-z]){name}"):
+            return name
+    return None
 
 
-def _listed(page: Page) -> Iterator[tuple[str, Claim]]:
-    run: list[tuple[str, Claim]] = []
-    for line in page.lines:
-        rows = _rows(line)
-        weight = MEASURED - 5 * ("[conda]" in line.text)
-        run += [(name, Claim(version, line, weight)) for name, version in rows.items()]
-        if not rows and re.search(r"\w", line.text):
-            yield from _believed(run)
-            run = []
-    yield from _believed(run)
+def _fullest_version(mentions: list[Mention]) -> Mention:
+    """Returns the best mention, or one that adds a local version: `pip list` can leave out torch's `+rocm6.1`."""
+    chosen = best(mentions) or mentions[0]
+    fuller = [mention for mention in mentions if mention.value.startswith(f"{chosen.value}+")]
+    return best(mention for mention in fuller if mention.weight >= LOGGED) or chosen
 
 
-def _rows(line: Line) -> dict[str, str]:
-    if line.voice == "log" or not re.search(r"\d|Not Found", line.text):
+def _in_lists(report: ReportText) -> Iterator[_PackageMention]:
+    """Yields the rows of package lists. A list is a run of rows with no other words between them."""
+    rows: list[_PackageMention] = []
+    for line in report.lines:
+        versions = _parse_row(line)
+        weight = MEASURED - 5 if "[conda]" in line.text else MEASURED
+        rows += [(name, Mention(version, line, weight)) for name, version in versions.items()]
+        if not versions and re.search(r"\w", line.text):
+            yield from _credible_rows(rows)
+            rows = []
+    yield from _credible_rows(rows)
+
+
+def _parse_row(line: ReportLine) -> dict[str, str]:
+    if line.kind == "log" or not re.search(r"\d|Not Found", line.text):
         return {}
-    if row := _ROW.match(line.text):
+    row = _COLON_ROW.match(line.text)
+    if row:
         return {row[1]: row[2] or ""}
     return parse_package_list(line.text)
 
 
-def _believed(run: list[tuple[str, Claim]]) -> Iterator[tuple[str, Claim]]:
-    """Rows of `name version` are a package list when there are several, and one at least is a known package."""
-    is_padded = all(re.search(r"\w {3,}\d", claim.line.text) for _, claim in run)
-    is_list = (len(run) >= _SHORTEST_LIST or is_padded) and (
-        len(run) > 12 or any(canonical_name(n) in _WELL_KNOWN for n, _ in run)
-    )
-    for name, claim in run:
-        is_sure = _SURELY_A_ROW.search(claim.line.text)
-        is_row = (
-            is_list and ("." in claim.value or len(run) > 12) and not says_it_fails(claim.line.text.partition("|")[2])
-        )
-        if claim.value and (is_sure or (is_row and not claim.line.text.lstrip().startswith("|"))):
-            yield name, claim
-        elif claim.value and is_row and canonical_name(name) not in _WELL_KNOWN and name in claim.line.text:
-            yield name, claim  # in a table, the known ones are weighed with the words beside them
+def _credible_rows(rows: list[_PackageMention]) -> Iterator[_PackageMention]:
+    """Yields the rows that really are packages.
+
+    Rows of `name version` are a package list when there are several, and at least one is a well-known package.
+    """
+    is_long = len(rows) > _LONG_LIST
+    is_padded = all(re.search(r"\w {3,}\d", mention.line.text) for _, mention in rows)
+    has_known_name = any(canonical_name(name) in _WELL_KNOWN for name, _ in rows)
+    is_list = is_long or (has_known_name and (len(rows) >= _SHORTEST_LIST or is_padded))
+    for name, mention in rows:
+        if not mention.value:
+            continue
+        text = mention.line.text
+        if _SURELY_A_ROW.search(text):
+            yield name, mention
+        elif is_list and ("." in mention.value or is_long) and not says_it_fails(text.partition("|")[2]):
+            is_in_table = text.lstrip().startswith("|")
+            # In a table, `_in_sentences` weighs the well-known packages by the words beside them.
+            if not is_in_table or (canonical_name(name) not in _WELL_KNOWN and name in text):
+                yield name, mention
 
 
-def _run_together(page: Page) -> Iterator[tuple[str, Claim]]:
-    """Lists that lost their newlines, and pins inside a line."""
-    pair = rf"({_NAME}):? {{1,60}}({_VERSION})"
-    opening = rf"(?:Package +Version[ -]{{1,200}}+|(?:{pair} {{1,60}}){{4}})"
-    for hit in page.find(rf"(?<![\w.-]){opening}(?:{pair} {{1,60}})++(?:{pair})?"):
-        if hit.line.voice != "log":
-            yield from ((name, Claim(v, hit.line, STATED + 5)) for name, v in re.findall(pair, hit.match[0]))
-    for hit in page.find(rf"(?<![\w.-])({_NAME})(?:\[[\w,]+\])?==({_VERSION})(?![\w*]|\.\*)"):
-        is_source = hit.line.voice == "code" and re.search(r"\b(?:if|assert|and|or) |\(", hit.before)
-        if hit.line.voice != "log" and not is_source:
-            yield hit.match[1], as_told(hit, hit.match[2], STATED - 2 * ("install" in hit.before))
+def _inside_lines(report: ReportText) -> Iterator[_PackageMention]:
+    """Yields the rows of lists that lost their newlines, and the pins inside a line."""
+    for found in report.find(_ONE_LINE_LIST):
+        if found.line.kind != "log":
+            for name, version in re.findall(_PAIR, found.match[0]):
+                yield name, Mention(version, found.line, STATED + 5)
+    for found in report.find(_PIN):
+        is_comparison = found.line.kind == "code" and re.search(r"\b(?:if|assert|and|or) |\(", found.before)
+        if found.line.kind != "log" and not is_comparison:
+            weight = STATED - 2 if "install" in found.before else STATED
+            yield found.match[1], weigh_mention(found, found.match[2], weight)
 
 
-def _named(page: Page) -> Iterator[tuple[str, Claim]]:
-    for hit in page.find(rf"(?<![\w./-])((?i:{_NAMES})){LINK}({_VERSION})(?!\w|\.[x*])"):
-        is_in_tag = re.search(r"/\S*$", hit.before) or re.match(r"-(?:cp3|py3|ubuntu)|\+(?!\w)", hit.after)
-        if re.match(r"(?:PyTorch version|vLLM Version) *:|PyTorch: ", hit.match[0]) and "used to" not in hit.before:
-            yield hit.match[1], as_told(hit, hit.match[2], MEASURED + 1)
-        elif not is_in_tag and not hit.before.endswith("build ") and hit.line.voice != "log":
-            yield hit.match[1], as_told(hit, hit.match[2], STATED + says_it_fails(clause_of(hit)))
-    upgrade = rf"(?:from |从) ?v?{_VERSION} ?(?:to|->|升级?[到至]|更新[到至]) ?v?({_VERSION})"
-    for hit in page.find(rf"(?<![\w./-])((?i:{_NAMES})) ?{upgrade}"):
-        yield hit.match[1], as_told(hit, hit.match[2])
+def _in_sentences(report: ReportText) -> Iterator[_PackageMention]:
+    """Yields the well-known packages that are named with a version."""
+    for found in report.find(_NAME_AND_VERSION):
+        name = found.match[1]
+        version = found.match[2]
+        is_from_collect_env = re.match(r"(?:PyTorch version|vLLM Version) *:|PyTorch: ", found.match[0])
+        is_in_tag = re.search(r"/\S*$", found.before) or re.match(r"-(?:cp3|py3|ubuntu)|\+(?!\w)", found.after)
+        if is_from_collect_env and "used to" not in found.before:
+            yield name, weigh_mention(found, version, MEASURED + 1)
+        elif not is_in_tag and not found.before.endswith("build ") and found.line.kind != "log":
+            yield name, weigh_mention(found, version, _raised_if_failing(STATED, found))
+    for found in report.find(_UPGRADE):
+        yield found.match[1], weigh_mention(found, found.match[2])
 
 
-def _logged(page: Page) -> Iterator[tuple[str, Claim]]:
-    for name, pattern in _LOGGED:
-        yield from ((name, Claim(hit.match[1], hit.line, STATED + 5)) for hit in page.find(pattern))
-    for hit in page.find(rf"(?<![\w.-])([A-Za-z]\w{{0,60}})-({_VERSION})(?:-(?:cp|py)3\S*\.(?:whl|egg)|\.dist-info)"):
-        if "Downloading" not in hit.before and "cached" not in hit.before:
-            yield hit.match[1], Claim(hit.match[2], hit.line, LOGGED)
+def _in_logs(report: ReportText) -> Iterator[_PackageMention]:
+    for name, pattern in _LOGGED_VERSIONS:
+        for found in report.find(pattern):
+            yield name, Mention(found.match[1], found.line, STATED + 5)
+    for found in report.find(_WHEEL_NAME):
+        if "Downloading" not in found.before and "cached" not in found.before:
+            yield found.match[1], Mention(found.match[2], found.line, LOGGED)
 
 
-def _tagged(image: Claim | None) -> Iterator[tuple[str, Claim]]:
-    for name, pattern in _TAGGED:
-        if image and (found := re.search(pattern, image.value)):
-            yield name, Claim(found[1], image.line, TAGGED)
+def _in_image_tag(image: Mention | None) -> Iterator[_PackageMention]:
+    if image is None:
+        return
+    for name, pattern in _TAGGED_VERSIONS:
+        version = re.search(pattern, image.value)
+        if version:
+            yield name, Mention(version[1], image.line, TAGGED)
 
 
-def _unnamed(page: Page, engine: str) -> Iterator[Claim]:
-    """In a project's own tracker, "it hangs in v0.15.0" means that project."""
-    major = "[0-3]" if engine in ("xinference", "ms-swift", "gpustack") else "0"
-    for hit in page.find(
+def _bare_versions(report: ReportText, framework: str) -> Iterator[Mention]:
+    """Yields the versions that name no package. In a project's own tracker, "it hangs in v0.15.0" means that one."""
+    major = "[0-3]" if framework in ("xinference", "ms-swift", "gpustack") else "0"
+    pattern = (
         rf"(?i:^ *v?|\b(?:in|on|with|to|since|version|using):? `?v?|[( ]v|版本:? ?v?)"
         rf"(?={major}\.\d+\.\d)(?!0\.0\.0)({_VERSION})"
-    ):
-        is_anothers = re.search(rf"(?i)(?:{_NAMES}|python|rocm|cuda|driver)\W*$", hit.before)
-        if hit.line.voice == "prose" and not is_anothers and as_told(hit, "").weight > ASIDE:
-            yield Claim(hit.match[1], hit.line, IMPLIED + says_it_fails(clause_of(hit)))
+    )
+    for found in report.find(pattern):
+        names_another = re.search(rf"(?i)(?:{_KNOWN_NAME}|python|rocm|cuda|driver)\W*$", found.before)
+        if found.line.kind == "prose" and not names_another and not is_incidental(found):
+            yield Mention(found.match[1], found.line, _raised_if_failing(IMPLIED, found))
+
+
+def _raised_if_failing(weight: int, found: TextMatch) -> int:
+    """Breaks a tie in favour of the version that the reporter says fails."""
+    if says_it_fails(clause_of(found)):
+        return weight + 1
+    return weight

@@ -1,15 +1,18 @@
-"""What to ask a reporter, in their language."""
+"""The questions to ask a reporter about what a report lacks, in English and in Chinese."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 
 class Question(NamedTuple):
-    blocks: str | None  # how a scenario's `missing` names it, if no run means anything without it
+    """A question about one thing that a report may lack. `{}` in its texts stands for the detail that is missing."""
+
+    blocks: str | None  # its entry in a scenario's `missing`, if a run is meaningless without the answer
     en: str
     zh: str
 
 
+# The ones that block a run come first, and are asked in this order.
 QUESTIONS = {
     "command": Question(
         "the launch command",
@@ -70,21 +73,31 @@ _OPENINGS = {
 }
 
 
-class Gap(NamedTuple):
+class OpenQuestion(NamedTuple):
+    """A question that one report leaves open, in its reporter's language."""
+
     name: str
     question: str
     blocks: str | None
 
 
-def gaps(lacking: dict[str, str], language: str) -> list[Gap]:
-    """`lacking` maps a question's name to what it is about. The essential ones come first."""
-    return [
-        Gap(name, (each.zh if language == "zh" else each.en).format(about), each.blocks and each.blocks.format(about))
-        for name, each in QUESTIONS.items()
-        if (about := lacking.get(name)) is not None
-    ]
+def open_questions(missing: dict[str, str], language: str) -> list[OpenQuestion]:
+    """Returns the questions to ask. `missing` maps a key of `QUESTIONS` to the detail that fills its `{}`."""
+    questions = []
+    for name, question in QUESTIONS.items():
+        if name not in missing:
+            continue
+        text = question.zh if language == "zh" else question.en
+        blocks = None
+        if question.blocks:
+            blocks = question.blocks.format(missing[name])
+        questions.append(OpenQuestion(name, text.format(missing[name]), blocks))
+    return questions
 
 
-def ready_reply(asked: Sequence[Gap], language: str) -> str | None:
-    numbered = (f"{number}. {gap.question}" for number, gap in enumerate(asked, 1))
-    return "\n".join([_OPENINGS[language], *numbered]) if asked else None
+def reply_to_reporter(questions: Sequence[OpenQuestion], language: str) -> str | None:
+    """Returns a message that asks the questions, ready to send, or None if there are none."""
+    if not questions:
+        return None
+    numbered = [f"{number}. {asked.question}" for number, asked in enumerate(questions, 1)]
+    return "\n".join([_OPENINGS[language], *numbered])

@@ -1,48 +1,174 @@
-"""A report as it is kept: pasted text or a saved GitHub issue, made plain and rid of private data."""
+"""Reads a pasted report or a saved GitHub issue into plain text, and removes private data from it."""
 
+import json
 import re
 from typing import Any
 
-from reprofarm.intake.privacy import without_private_data
-from reprofarm.intake.saved_issue import read_saved_issue
+from reprofarm.errors import BadInput
 from reprofarm.logs.lines import plain
+from reprofarm.redaction import REDACTED, redact
 from reprofarm.value import Value
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u2028\u2029\ud800-\udfff\ufffe\uffff]")
 
+_DECODER = json.JSONDecoder(strict=False)  # pasting turns "\n" into real line breaks
+# The first key of a JSON object, or of a list of them: '[{"title":'.
+_FIRST_FIELD = re.compile(r'\s*(?:\[\s*)?\{\s*"(\w+)"\s*:')
+_BODY_FIELD = re.compile(r'"body"\s*:\s*"')
+# `gh` prints the fields in the order of the alphabet, and GitHub's API begins with `url`.
+_FIELDS_OF_AN_ISSUE = ("assignees", "author", "body", "closed", "closedAt", "comments", "createdAt")
+# An error body or a JSON log line may begin with one of these as well.
+_COMMON_FIELDS = ("title", "url", "html_url", "id", "number", "labels", "state")
+_SAVE_AGAIN = "save it again with `gh issue view NUMBER --json title,body,url,createdAt,author,comments`"
+
+# The account in "https://ann@example.org/x".
+_URL_ACCOUNT = re.compile(r"://(?!git@)[^\s/:@]{1,300}@(?=[\w\[])")
+# An e-mail address, but not "git@example.org".
+_EMAIL = re.compile(
+    r"(?<![A-Za-z0-9._%+-])(?!git@)[A-Za-z0-9._%+-]{1,64}+@(?:[A-Za-z0-9-]{1,63}\.){1,6}[A-Za-z]{2,12}\b", re.A
+)
+# The account and the host in a shell prompt: "ann@box:~$", "[ann@box src]$".
+_SHELL_PROMPT = re.compile(
+    r"(?<![\w.-])(?!root@)[\w.-]{1,32}+@[\w.-]{1,64}+(?=:[~/]| [\w~.-]{1,60}(?:\]| %))", re.ASCII
+)
+# A home folder, with the account as group 2: "/home/ann", "/Users/ann", "C:\Users\ann".
+_HOME = re.compile(r"(/home\d{0,2}/(?:users?/(?=\w+/))?|/Users/|\\Users\\{1,2})(\w[\w.@-]{0,63}(?<!\.))")
+# Names under /home that identify nobody: "ubuntu", "models", "Qwen2.5-7B".
+_GENERIC_NAME = re.compile(
+    r"(?i)(?:user|root|ubuntu|admin|models?|data|weights|workspace|app|test|lib|src|dev|llm|vllm|sglang|torch|python)$"
+    r"|(?:qwen|llama|deepseek|glm|mistral|gemma).*\d"
+)
+_MOST_NAMES = 20
+
 
 class Report(Value, frozen=True):
-    text: str  # every line number counts in this
-    source: str | None = None
+    """A report, in the form in which it is stored beside its scenario."""
+
+    text: str  # all line numbers refer to this text
+    source: str | None = None  # the issue's URL
     filed: str | None = None  # a UTC day
 
 
 def read_report(text: str) -> Report:
-    issue = read_saved_issue(text)
+    """Returns the report in a pasted text or a saved issue. Raises BadInput if a saved issue is damaged."""
+    issue = _read_saved_issue(text)
     if issue is None:
-        return Report(_tidy(text))
-    title, url, filed = (
-        _text_at(issue, *keys) for keys in (["title"], ["html_url", "url"], ["createdAt", "created_at"])
-    )
-    parts = [title and f"# {title}", issue["body"], *_follow_ups(issue)]
-    day = re.match(r"\d{4}-\d\d-\d\d", filed)
-    return Report(_tidy("\n\n".join(filter(None, parts))), _tidy(url)[:500].strip() or None, day[0] if day else None)
+        return Report(_clean(text))
+
+    parts = [issue["body"], *_reporters_comments(issue)]
+    title = _text_at(issue, "title")
+    if title:
+        parts.insert(0, f"# {title}")
+    body = _clean("\n\n".join(part for part in parts if part))
+    url = _clean(_text_at(issue, "html_url", "url"))[:500].strip()
+    day = re.match(r"\d{4}-\d\d-\d\d", _text_at(issue, "createdAt", "created_at"))
+    return Report(body, url or None, day[0] if day else None)
 
 
-def _tidy(text: str) -> str:
-    text = _UNPRINTABLE.sub("", plain(text).replace("\r", "\n")).replace("\\_", "_")
+def _clean(text: str) -> str:
+    """Removes colours, control characters, Markdown's escaping of `_`, and private data."""
+    text = plain(text).replace("\r", "\n")
+    text = _UNPRINTABLE.sub("", text).replace("\\_", "_")
     return without_private_data(text)
 
 
-def _follow_ups(issue: dict[str, Any]) -> list[str]:
-    """The reporter's own comments. Other people's describe other machines."""
-    comments, reporter = issue.get("comments"), _text_at(issue.get("author"), "login")
+def _read_saved_issue(text: str) -> dict[str, Any] | None:
+    """Returns an issue's fields, or None if the text is a pasted report, which may begin with JSON too."""
+    opening = _FIRST_FIELD.match(text)
+    if opening is None:
+        return None
+    try:
+        saved, end = _DECODER.raw_decode(text, len(text) - len(text.lstrip()))
+    except (ValueError, RecursionError) as error:
+        if _begins_as_an_issue(opening[1], text):
+            problem = f"this is an issue saved as JSON, but {_describe_damage(error, text)}"
+            raise BadInput(problem, hint=_SAVE_AGAIN) from error
+        return None
+
+    issues = saved if isinstance(saved, list) else [saved]
+    issue = issues[0]
+    rest = text[end:].strip()
+    has_body = isinstance(issue.get("body"), str)
+    is_surely_an_issue = "title" in issue and ("body" in issue or opening[1] in _FIELDS_OF_AN_ISSUE)
+    if not is_surely_an_issue and (rest or not has_body):
+        return None
+    if len(issues) > 1 or _FIRST_FIELD.match(rest):
+        raise BadInput("this JSON holds several issues", hint=f"take one, and {_SAVE_AGAIN}")
+    if not has_body:
+        raise BadInput("this is an issue saved as JSON, but it has no `body`", hint=_SAVE_AGAIN)
+    fields = dict(issue)
+    if rest:  # a log that was appended to the file
+        fields["body"] += f"\n\n{rest}"
+    return fields
+
+
+def _begins_as_an_issue(first_field: str, text: str) -> bool:
+    if first_field in _FIELDS_OF_AN_ISSUE:
+        return True
+    if first_field == "title" and "\n" not in text.strip():  # cut off before its body, with no report after it
+        return True
+    return first_field in _COMMON_FIELDS and bool(_BODY_FIELD.search(text))
+
+
+def _describe_damage(error: Exception, text: str) -> str:
+    if not isinstance(error, json.JSONDecodeError):
+        return "it is nested too deeply, or holds too long a number"
+    is_at_the_end = re.fullmatch(r"[\w\\]{0,8}\s*", text[error.pos :])
+    if error.msg.startswith("Unterminated") or is_at_the_end:
+        return "it is cut off"
+    return f"it is damaged at line {error.lineno}, column {error.colno} ({error.msg.removesuffix(' at')})"
+
+
+def _reporters_comments(issue: dict[str, Any]) -> list[str]:
+    """Returns the reporter's own comments. Other people's describe other machines."""
+    comments = issue.get("comments")
+    reporter = _text_at(issue.get("author"), "login")
     if not reporter or not isinstance(comments, list):
         return []
-    own = (each for each in comments if isinstance(each, dict) and _text_at(each.get("author"), "login") == reporter)
-    return [_text_at(comment, "body") for comment in own]
+    return [
+        _text_at(comment, "body")
+        for comment in comments
+        if isinstance(comment, dict) and _text_at(comment.get("author"), "login") == reporter
+    ]
 
 
 def _text_at(record: object, *keys: str) -> str:
-    values = (record.get(key) for key in keys) if isinstance(record, dict) else ()
-    return next((value for value in values if isinstance(value, str)), "")
+    """Returns the first string that a JSON object has under one of the keys, or ""."""
+    if isinstance(record, dict):
+        for key in keys:
+            value = record.get(key)
+            if isinstance(value, str):
+                return value
+    return ""
+
+
+def without_private_data(text: str) -> str:
+    """Removes secrets, and whatever names the reporter. Lines keep their numbers."""
+    return without_personal_data(redact(text))
+
+
+def without_personal_data(text: str) -> str:
+    """Removes e-mail addresses, and the names of accounts in URLs, shell prompts and home folders."""
+    if "@" in text:
+        text = _URL_ACCOUNT.sub("://", text)
+        text = _EMAIL.sub(REDACTED, text)
+        text = _SHELL_PROMPT.sub("user@host", text)
+    return _without_home_names(text)
+
+
+def _without_home_names(text: str) -> str:
+    """Replaces the account in each home folder, and the same name in other paths, such as /data/NAME."""
+    names: set[str] = set()
+
+    def anonymize(home: re.Match[str]) -> str:
+        if _GENERIC_NAME.match(home[2]):
+            return home[0]
+        names.add(home[2])
+        return home[1] + "user"
+
+    text = _HOME.sub(anonymize, text)
+    distinctive = sorted(name for name in names if len(name) > 2)[:_MOST_NAMES]
+    if not distinctive:
+        return text
+    any_name = "|".join(re.escape(name) for name in distinctive)
+    return re.sub(rf"([/_=~]|-of-)(?:{any_name})(?![\w.-])", r"\1user", text)

@@ -5,9 +5,10 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from reprofarm.intake.page import Page
+from reprofarm.intake.report_text import ReportText
 
 ASSIGNMENT = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)=(.*)", re.DOTALL)
+# One shell word. It is made of quoted strings, $(...), ${...}, a <placeholder>, escapes and ordinary characters.
 _WORD = re.compile(
     r"""(?:'[^']*+'|"(?:[^"\\]|\\.)*+"|\$\([^()\n]*+\)|\$\{[^{}\n]*+\}|<[A-Za-z][\w ./-]{0,60}>|\\\S"""
     r"""|[^\s'"\\|&;<>()`])++""",
@@ -15,12 +16,19 @@ _WORD = re.compile(
 )
 # Between words: a continued line, with a comment or a blank line after the backslash, or with the newline lost.
 _GAP = re.compile(r"(?: |`#[^`\n]*`|(?:\\{1,2}|(?<= )[\^`]) *(?:#[^\n]*)?\n(?: *(?:#[^\n]*)?\n){0,3}(?:> )?|\\(?= ))*+")
-# The next line goes on with the command although Markdown ate the backslash.
+# A line break where the next line starts with an option, so the command goes on: Markdown removed a backslash.
 _LOST_BACKSLASH = re.compile(r"(?:#[^\n]*)?\n(?: *(?:#[^\n]*)?\n){0,2}(?:> )? *(?=(?:--?|[–—])[A-Za-z])")
+# A line break where the next line starts with a path, an image or a variable: "\n  /data/model".
 _NEXT_IS_OPERAND = re.compile(r"\n *(?=[\w~$./-]*[/:$][\w.:/{}@-]+(?: |\n|$))")
-_UNREAD = re.compile(r"""(?<!\S)\((?=\S)[^)]*\(| *['"](?=\S)| *<(?![/a-z]+>)""")
+# After the image of a `docker run`, a line break where the next line starts the container's command.
+_NEXT_IS_CONTAINER_COMMAND = re.compile(r"\n *(?=/?\w[\w.-]*/\S+(?: -| *\n)|vllm |python)")
+# Shell syntax that is not read here: a nested substitution, an unclosed quote, or an input redirection.
+_UNSUPPORTED_SYNTAX = re.compile(r"""(?<!\S)\((?=\S)[^)]*\(| *['"](?=\S)| *<(?![/a-z]+>)""")
 _CONTRACTION = re.compile(r"[A-Za-z]+'(?:t|s|m|ve|re|ll)\b")
 _CHINESE = re.compile(r"[\u3001-\u303f\u4e00-\u9fff]")
+# A variable, as "$NAME" or "${NAME}". The other branches skip single quotes and escapes, where none is expanded.
+_VARIABLE = re.compile(r"""^'[^']*'|(?<==)'[^']*'|\\.|\$(\w+)|\$\{(\w+)\}""")
+# Where a command is part of a sentence, one of these words ends it.
 _SENTENCE_WORDS = frozenset(
     "and but then which it its the when with to i is was in for that this or so if fails crashes works gives "  # noqa: SIM905
     "results causes throws hangs after as from using".split()
@@ -30,85 +38,121 @@ _MOST_LINES = 150
 _MOST_CHARACTERS = 16_000
 
 
-class Words(NamedTuple):
+class ShellWords(NamedTuple):
+    """The words of one simple command."""
+
     words: tuple[str, ...]
     rest: str  # what follows on the last line
     last_row: int
     is_whole: bool  # False if it goes on in a way that is not read here, such as a nested substitution
 
 
-def read_words(page: Page, row: int, column: int) -> Words:
-    """The simple command that starts there, up to a pipe, a redirection, a comment or the sentence around it."""
-    lines = page.lines[row : row + _MOST_LINES]
+def read_words(report: ReportText, row: int, column: int) -> ShellWords:
+    """Reads the command that starts at a row and column, up to a pipe, a redirection, a comment or other prose."""
+    lines = report.lines[row : row + _MOST_LINES]
     text = "\n".join(line.text for line in lines)[column : column + _MOST_CHARACTERS]
     raw = "\n".join(line.raw for line in lines)[column : column + _MOST_CHARACTERS]
-    is_quoted = lines[0].text[:column].count("`") % 2 == 1
-    words: list[str] = []
-    position, ends = 0, [0]
-    while (found := _WORD.match(text, position)) and not re.match(r"#|[12]>", text[position : position + 2]):
-        if _CONTRACTION.match(found[0]) or len(words) == _MOST_WORDS:
-            break
-        whole = raw[position : found.end()] if re.search("['\"]", raw[position : found.end()]) else found[0]
-        word = _before_chinese(re.sub(r"^[–—]-?(?=[a-z])", "--", whole))
-        if word:
-            words.append(word)
-            ends.append(position + min(len(word), len(whole)))
-        if len(word) < len(whole) - 1 or not word or _CHINESE.match(whole[len(word) :]):
-            break
-        position = _next_word(text, found.end(), words)
-    if not lines[0].block and not is_quoted:
-        words = _before_sentence(words)
+    words, ends = _split_words(text, raw)
+
+    is_in_block = bool(lines[0].block)
+    is_in_backticks = lines[0].text[:column].count("`") % 2 == 1
+    if not is_in_block and not is_in_backticks:
+        words = _without_trailing_prose(words)
     end = ends[len(words)]
     rest = text[end:].partition("\n")[0]
-    is_cut = len(words) == _MOST_WORDS or _UNREAD.match(rest) or (lines[0].block and re.match(r" *`(?!``|$)", rest))
-    return Words(tuple(words), rest, row + text.count("\n", 0, end), not is_cut)
+    has_backtick_substitution = is_in_block and re.match(r" *`(?!``|$)", rest)
+    is_cut = len(words) == _MOST_WORDS or _UNSUPPORTED_SYNTAX.match(rest) or has_backtick_substitution
+    return ShellWords(tuple(words), rest, row + text.count("\n", 0, end), not is_cut)
 
 
-def _next_word(text: str, position: int, words: Sequence[str]) -> int:
+def _split_words(text: str, raw: str) -> tuple[list[str], list[int]]:
+    """Returns the words at the start of a text, and offsets such that the first N words end at the one with index N.
+
+    `raw` is the same text with its full-width punctuation, which a quoted word keeps.
+    """
+    words: list[str] = []
+    ends = [0]
+    position = 0
+    while found := _WORD.match(text, position):
+        is_comment_or_redirection = text.startswith(("#", "1>", "2>"), position)
+        if is_comment_or_redirection or _CONTRACTION.match(found[0]) or len(words) == _MOST_WORDS:
+            break
+        written = raw[position : found.end()]
+        if not re.search("['\"]", written):
+            written = found[0]
+        # An editor may have turned "--" into a dash.
+        word = _without_trailing_chinese(re.sub(r"^[–—]-?(?=[a-z])", "--", written))
+        if not word:
+            break
+        words.append(word)
+        ends.append(position + min(len(word), len(written)))
+        was_cut = len(word) < len(written) - 1 or _CHINESE.match(written[len(word) :])
+        if was_cut:
+            break
+        position = _next_word_start(text, found.end(), words)
+    return words, ends
+
+
+def _next_word_start(text: str, position: int, words: Sequence[str]) -> int:
+    """Skips the gap after a word, and also a line break if the next line clearly continues the command."""
     gap = _GAP.match(text, position)
-    position = gap.end() if gap else position
+    if gap:
+        position = gap.end()
     if not text.startswith(("\n", "#"), position):
         return position
-    going_on = _LOST_BACKSLASH.match(text, position)
-    awaits_operand = words[-1] == "serve" or ("run" in words[:3] and not any(map(_is_tagged_name, words)))
-    going_on = going_on or (_NEXT_IS_OPERAND.match(text, position) if awaits_operand else None)
-    if not going_on and "run" in words[:3] and _is_tagged_name(words[-1]):
-        going_on = re.compile(r"\n *(?=/?\w[\w.-]*/\S+(?: -| *\n)|vllm |python)").match(text, position)
-    return going_on.end() if going_on else position
+    continuations = [_LOST_BACKSLASH]
+    is_docker_run = "run" in words[:3]
+    if words[-1] == "serve" or (is_docker_run and not any(_is_tagged_image(word) for word in words)):
+        continuations.append(_NEXT_IS_OPERAND)
+    if is_docker_run and _is_tagged_image(words[-1]):
+        continuations.append(_NEXT_IS_CONTAINER_COMMAND)
+    for continuation in continuations:
+        line_break = continuation.match(text, position)
+        if line_break:
+            return line_break.end()
+    return position
 
 
-def _is_tagged_name(word: str) -> bool:
+def _is_tagged_image(word: str) -> bool:
     return bool(re.fullmatch(r"\w[\w.:-]*/[\w./-]+:\w[\w.-]*", word))
 
 
-def _before_chinese(word: str) -> str:
-    """Chinese runs on from a command without a space. In quotes or as a folder's name, it is part of it."""
+def _without_trailing_chinese(word: str) -> str:
+    """Cuts off the Chinese that follows a command without a space. In quotes or in a path, it is part of the word."""
     found = _CHINESE.search(word)
     if not found or re.search("['\"]", word[: found.start()]) or "/" in word[max(0, found.start() - 1) :]:
         return word
     return word[: found.start()].rstrip(",.:")
 
 
-def _before_sentence(words: list[str]) -> list[str]:
+def _without_trailing_prose(words: list[str]) -> list[str]:
+    """Cuts off the rest of the sentence that a command is in, and the punctuation after its last word."""
+    if not words:
+        return words
+    kept = words[: _command_length(words)]
+    kept[-1] = re.sub(r"(?<=[\w'\"])(?:[.,:]|\*\*)$", "", kept[-1])
+    return kept
+
+
+def _command_length(words: list[str]) -> int:
+    """Returns how many of the words belong to the command, and not to the sentence after it."""
     for index, word in enumerate(words[1:], 1):
-        previous, later = words[index - 1], words[index + 1 : index + 3]
-        goes_on = any(each.startswith("-") for each in later)
+        if word.lower() in _SENTENCE_WORDS:
+            return index
+        previous = words[index - 1]
+        following = words[index + 1 : index + 3]
+        options_follow = any(later.startswith("-") for later in following)
         is_value = previous.startswith("-") and "=" not in previous and not word.endswith(":")
-        is_stray = index > 2 and word.rstrip(".,:").isalpha() and not is_value and not goes_on
-        if (
-            word.lower() in _SENTENCE_WORDS
-            or (is_stray and word.istitle())
-            or (is_stray and later and "run" not in words)
-        ):
-            words = words[:index]
-            break
-        if re.search(r"\w[.,]$", word) and not goes_on:
-            words = words[: index + 1]
-            break
-    return [*words[:-1], re.sub(r"(?<=[\w'\"])(?:[.,:]|\*\*)$", "", words[-1])] if words else words
+        is_stray = index > 2 and word.rstrip(".,:").isalpha() and not is_value and not options_follow
+        if is_stray and (word.istitle() or (following and "run" not in words)):
+            return index
+        if re.search(r"\w[.,]$", word) and not options_follow:
+            return index + 1
+    return len(words)
 
 
 def unquoted(word: str) -> str:
+    """Returns a word without its shell quoting, or unchanged if its quotes do not pair up."""
     try:
         return " ".join(shlex.split(word))
     except ValueError:
@@ -116,17 +160,19 @@ def unquoted(word: str) -> str:
 
 
 def expanded(word: str, variables: Mapping[str, str]) -> str:
-    """With the variables that the report defines. A value that would need quoting is left as a variable."""
+    """Returns a word with the report's variables filled in. A value that would need quoting is left as a variable."""
 
-    def value(found: re.Match[str]) -> str:
-        known = variables.get(found[1] or found[2] or "")
-        return known if known and re.fullmatch(r"[\w./:,@+=~-]{1,400}", known) else found[0]
+    def value_of(found: re.Match[str]) -> str:
+        value = variables.get(found[1] or found[2] or "")
+        if value and re.fullmatch(r"[\w./:,@+=~-]{1,400}", value):
+            return value
+        return found[0]
 
-    return re.sub(r"""^'[^']*'|(?<==)'[^']*'|\\.|\$(\w+)|\$\{(\w+)\}""", value, word)
+    return _VARIABLE.sub(value_of, word)
 
 
-def option(words: Sequence[str], *names: str) -> str | None:
-    """The value of the last of these flags. `--a_b` counts as `--a-b`."""
+def option_value(words: Sequence[str], *names: str) -> str | None:
+    """Returns the value of the last option that has one of these names. `--a_b` counts as `--a-b`."""
     value = None
     for word, following in zip(words, (*words[1:], ""), strict=False):
         flag, equals, joined = word.partition("=")

@@ -1,27 +1,33 @@
-"""The report's failure: the log's root cause or, where no log line states one, what the reporter describes."""
+"""Finds a report's failure, and the `expect.bug` that recognises it in another run.
+
+The failure is the log's root cause or, where no log line states one, what the reporter describes.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from reprofarm.intake.page import Hit, Page
+from reprofarm.intake.report_text import ReportText, TextMatch
 from reprofarm.logs import failures as logged
-from reprofarm.logs.fingerprint import fingerprint, undecorated
+from reprofarm.logs.fingerprint import fingerprint, stable_stretches, undecorated
+from reprofarm.redaction import REDACTED
 from reprofarm.verdict.outcome import Failure, observed_failure
 from reprofarm.verdict.replies.degeneration import find_degeneration
 from reprofarm.verdict.replies.reply import Reply
 
-DEGENERATE, UNSPECIFIED = "DegenerateReply", "Unspecified"
+# Types of failure that no log line states.
+DEGENERATE = "DegenerateReply"
+UNSPECIFIED = "Unspecified"
+_WEAK_TYPES = ("WrongOutput", "Slow")  # reports also use their words in passing
 
-_LOOSE = ("WrongOutput", "Slow")  # their words also turn up in passing
 _OUTPUT = (
     r"(?:outputs?|responses?|repl(?:y|ies)|answers?|results?|generations?|text|tokens|logits|content|completions?)"
 )
 _WRONG = (
     r"(?:wrong|incorrect|inconsistent|corrupt\w*|empty|bad|weird|strange|random|broken|truncated|invalid|unexpected)"
 )
-# Kind, type, and the words for it.
+# A failure's kind and type, and a pattern for the words with which reporters describe it.
 _DESCRIPTIONS = (
     (
         "wrong-output",
@@ -60,90 +66,181 @@ _DESCRIPTIONS = (
         r"|high latency|^(?:# )?\[Performance\]|[很太变较]慢|缓慢|(?:性能|速度|吞吐).{0,4}(?:下降|差|低|慢)",
     ),
 )
-_VAGUE = (
+# Words that say only that something failed: "crashes", "does not work", "报错".
+_VAGUE_FAILURE = (
     r"(?i)\b(?:crash\w*|fail(?:s|ed|ure|ing)?|errors?|bug|broken?|dies|died|OOM|out of memory|unable to|can(?:no|')t"
     r"|(?:not|n't) work\w*)\b|报错|失败|崩溃|异常|出错|无法|不能|起不来|挂了"
 )
+# A log line that reports an error in no known form: "ERROR the worker gave up".
 _ERROR_LINE = r"(?:\bERROR\b|\b[Ee]rror\b[: ]|\bfailed\b|\bFAILED\b|\bfatal\b)[^\n]{8,}"
-_PROSE = re.compile(
+# Where the reporter's next sentence joins an error's message: before Chinese text, "I tried" or "Any ideas".
+_PROSE_START = re.compile(
     r"(?<=[ -~]{12}) +(?=[\u4e00-\u9fff][^'\"\n]*$)"
     r"|\s(?=I(?:'m|'ve)? [a-z]|Any (?:ideas?|help)\b|Thanks?\b|Please help|(?:How|What) (?:can|do|should) I|#{3} )"
 )
-_DENIED = re.compile(
+# In front of a symptom, words that deny it: "does not ", "without any ", "没有".
+_DENIAL = re.compile(
     r"(?i)(?:\b(?:no|not|without|never|nor|\w+n't|instead of|rather than)(?: \w+){0,2} |没有?|不会?|未|无)$"
 )
+# A long reply in pasted JSON: '"content": "..."'.
+_PASTED_REPLY = r"""["'](?:response|content|text)["']: ?["']((?:[^"\\\n]|\\.){40,4000})"""
+_SENTENCE_END = re.compile(r"[.!?] |。")
+
+# The limits on the `message` of an `expect.bug`, in characters.
+_LONGEST_MESSAGE = 120
+_DISTINCTIVE_LENGTH = 16
 
 
 class Symptom(NamedTuple):
+    """A report's failure, and the line that shows it."""
+
     failure: Failure
     line: int
-    found: logged.Failure | None = None  # None when the reporter only describes it
+    log_error: logged.Failure | None = None  # None when the reporter only describes it
 
 
-def find_symptom(page: Page, failures: Sequence[logged.Failure]) -> Symptom | None:
-    cause = logged.root_cause([failure for failure in failures if not _is_of_the_survey(failure)])
-    described = min(_described(page), key=lambda symptom: symptom.line, default=None)
-    if described and described.failure.type in _LOOSE and described.line > page.opening.number:
-        is_beside_the_point = cause is not None or re.search(r"(?i)crash|崩溃", page.opening.text)
-        described = None if is_beside_the_point and not (cause and cause.role == "handled") else described
+def find_symptom(report: ReportText, failures: Sequence[logged.Failure]) -> Symptom | None:
+    """Returns the failure that a report is about. `failures` are those in its logs."""
+    cause = logged.root_cause([failure for failure in failures if not _is_from_collect_env(failure)])
+    described = min(_described_symptoms(report), key=lambda symptom: symptom.line, default=None)
+    if described and _is_in_passing(described, cause, report):
+        described = None
     if cause and not (described and _outweighs(described, cause)):
         message = _without_prose(undecorated(cause.message))
-        name = fingerprint(cause.kind, cause.type, message, cause.frames)
-        return Symptom(Failure(cause.kind, cause.type, message, name), cause.line, cause)
-    return described or _pasted_reply(page) or _unspecified(page)
+        failure = Failure(cause.kind, cause.type, message, fingerprint(cause.kind, cause.type, message, cause.frames))
+        return Symptom(failure, cause.line, cause)
+    return described or _degenerate_reply(report) or _unspecified_failure(report)
 
 
-def _is_of_the_survey(failure: logged.Failure) -> bool:
+def _is_from_collect_env(failure: logged.Failure) -> bool:
     """Templates ask for collect_env's output, and it often fails on a host that runs the engine in a container."""
     return failure.type == "ModuleNotFoundError" and any(frame.startswith("collect_env.py") for frame in failure.frames)
 
 
+def _is_in_passing(described: Symptom, cause: logged.Failure | None, report: ReportText) -> bool:
+    """Returns whether wrong or slow output is only a side remark, in a report about an error or a crash."""
+    if described.failure.type not in _WEAK_TYPES or described.line <= report.opening.number:
+        return False
+    if cause:
+        return cause.role != "handled"
+    return bool(re.search(r"(?i)crash|崩溃", report.opening.text))
+
+
 def _outweighs(described: Symptom, cause: logged.Failure) -> bool:
-    """A log may show only what the program lived through, or how the reporter ended a hang."""
+    """Returns whether the reporter's description is a better account of the bug than the logged error.
+
+    A log may show only what the program survived, or how the reporter ended a hang.
+    """
     if cause.role == "wrapper":
         return described.failure.kind in ("hang", "signal", "gpu-fault") or "Interrupt" in cause.type
     return cause.role in ("survived", "handled") and described.failure.kind != "slow"
 
 
 def _without_prose(message: str) -> str:
-    """Where newlines were lost, the reporter's next sentence joins the message."""
-    lines = message.split("\n")
-    kept = next((i for i, line in enumerate(lines) if i and re.match(r"[\u4e00-\u9fff]|#{2,} |</", line)), len(lines))
-    return _PROSE.split("\n".join(lines[:kept]), maxsplit=1)[0].strip()
+    """Cuts off the reporter's next sentence, which joins the message where newlines were lost."""
+    first, *others = message.split("\n")
+    kept = [first]
+    for line in others:
+        if re.match(r"[\u4e00-\u9fff]|#{2,} |</", line):
+            break
+        kept.append(line)
+    return _PROSE_START.split("\n".join(kept), maxsplit=1)[0].strip()
 
 
-def _described(page: Page) -> Iterator[Symptom]:
-    for kind, type, words in _DESCRIPTIONS:
-        hits = (hit for hit in page.find(f"(?i){words}") if _is_told(hit))
-        if hit := next(hits, None):
-            message = "Segmentation fault" if kind == "signal" else _sentence(hit)
-            yield Symptom(observed_failure(kind, type, message), hit.line.number)
+def _described_symptoms(report: ReportText) -> Iterator[Symptom]:
+    """Yields the first description of each type of failure."""
+    for kind, failure_type, words in _DESCRIPTIONS:
+        for found in report.find(f"(?i){words}"):
+            if _is_asserted(found):
+                message = "Segmentation fault" if kind == "signal" else _sentence_around(found)
+                yield Symptom(observed_failure(kind, failure_type, message), found.line.number)
+                break
 
 
-def _is_told(hit: Hit) -> bool:
-    is_in_name = re.search(r"[/_=-]$|GPU $", hit.before) or re.match(r"[/_=]", hit.after)
-    return hit.line.voice == "prose" and not is_in_name and not _DENIED.search(hit.before[-40:])
+def _is_asserted(found: TextMatch) -> bool:
+    """Returns whether a match is the reporter's own statement, and is neither denied nor part of a name."""
+    is_in_name = re.search(r"[/_=-]$|GPU $", found.before) or re.match(r"[/_=]", found.after)
+    return found.line.kind == "prose" and not is_in_name and not _DENIAL.search(found.before[-40:])
 
 
-def _sentence(hit: Hit) -> str:
-    before, after = re.split(r"[.!?] |。", hit.before)[-1], re.split(r"[.!?] |。", hit.after)[0]
-    start = max(0, hit.line.text.find(before + hit.match[0]))
-    return hit.line.raw[start : start + len(before + hit.match[0] + after)].strip(" #*:：")[:300]
+def _sentence_around(found: TextMatch) -> str:
+    """Returns the sentence that a match is in, with its original punctuation."""
+    up_to_match = _SENTENCE_END.split(found.before)[-1] + found.match[0]
+    after = _SENTENCE_END.split(found.after)[0]
+    start = max(0, found.line.text.find(up_to_match))
+    end = start + len(up_to_match) + len(after)
+    return found.line.raw[start:end].strip(" #*:：")[:300]
 
 
-def _pasted_reply(page: Page) -> Symptom | None:
-    """A broken reply that the reporter lets speak for itself."""
-    for hit in islice(page.find(r"""["'](?:response|content|text)["']: ?["']((?:[^"\\\n]|\\.){40,4000})"""), 20):
-        if broken := find_degeneration(Reply(hit.match[1].replace("\\n", "\n"))):
-            return Symptom(observed_failure("wrong-output", DEGENERATE, broken.reason), hit.line.number)
+def _degenerate_reply(report: ReportText) -> Symptom | None:
+    """Finds a broken reply that the reporter pasted without describing it."""
+    for found in islice(report.find(_PASTED_REPLY), 20):
+        degeneration = find_degeneration(Reply(found.match[1].replace("\\n", "\n")))
+        if degeneration:
+            return Symptom(observed_failure("wrong-output", DEGENERATE, degeneration.reason), found.line.number)
     return None
 
 
-def _unspecified(page: Page) -> Symptom | None:
-    """Something failed, in words that the failure finder does not know."""
-    errors = (hit for hit in page.find(_ERROR_LINE) if hit.line.voice != "prose" and "WARN" not in hit.before)
-    told = (hit for hit in page.find(_VAGUE) if _is_told(hit) and not hit.line.text.startswith("##"))
-    hit = next((hit for hit in errors if "INFO" not in hit.before and "DEBUG" not in hit.before), None) or next(
-        told, None
-    )
-    return hit and Symptom(observed_failure("other", UNSPECIFIED, _sentence(hit), _sentence(hit)), hit.line.number)
+def _unspecified_failure(report: ReportText) -> Symptom | None:
+    """Finds a log line, or else a sentence, which says that something failed in words of no known form."""
+    for found in report.find(_ERROR_LINE):
+        is_routine = any(level in found.before for level in ("WARN", "INFO", "DEBUG"))
+        if found.line.kind != "prose" and not is_routine:
+            return _unspecified_at(found)
+    for found in report.find(_VAGUE_FAILURE):
+        if _is_asserted(found) and not found.line.text.startswith("##"):
+            return _unspecified_at(found)
+    return None
+
+
+def _unspecified_at(found: TextMatch) -> Symptom:
+    sentence = _sentence_around(found)
+    return Symptom(observed_failure("other", UNSPECIFIED, sentence, identity=sentence), found.line.number)
+
+
+def expected_bug(symptom: Symptom | None) -> dict[str, object] | None:
+    """Returns the `expect.bug` for a symptom, or None if the report gives nothing that a run could be checked for."""
+    if symptom is None:
+        return None
+    failure = symptom.failure
+    if failure.kind == "signal":
+        return {"signal": failure.type}
+    if symptom.log_error is None:
+        described: dict[str, dict[str, object]] = {
+            DEGENERATE: {"reply": "degenerate"},
+            "Hang": {"hang": True},
+            "Memory access fault": {"message": "Memory access fault"},
+        }
+        return described.get(failure.type)
+
+    bug: dict[str, object] = {}
+    if failure.kind == "exception" and re.fullmatch(r"[\w.<>]+", failure.type):
+        bug["exception"] = failure.type.rpartition(".")[2]
+    message = _stable_part(failure.message)
+    if message:
+        bug["message"] = message
+    return bug or None
+
+
+def _stable_part(message: str) -> str:
+    """Returns the first distinctive part of a message that holds no address, path or size, or else the longest."""
+    parts = []
+    for stretch in stable_stretches(message):
+        for part in stretch.split(REDACTED):
+            parts.append(_shortened(part).strip().lstrip(":,.)]").rstrip(" :,([").strip())
+    distinctive = [part for part in parts if len(part) >= _DISTINCTIVE_LENGTH]
+    chosen = distinctive[0] if distinctive else max(parts, key=len, default="")
+    if not re.search(r"\w", chosen):
+        return ""
+    return chosen
+
+
+def _shortened(text: str) -> str:
+    """Cuts a long message at a sentence's end or between words. Its rest is advice, which changes between releases."""
+    if len(text) <= _LONGEST_MESSAGE:
+        return text
+    sentence_end = text.find(". ", 2 * _DISTINCTIVE_LENGTH, _LONGEST_MESSAGE)
+    if sentence_end > 0:
+        return text[:sentence_end]
+    start = text[:_LONGEST_MESSAGE]
+    return start.rpartition(" ")[0] or start

@@ -10,26 +10,39 @@ import msgspec
 from reprofarm.intake.draft import Draft
 from reprofarm.scenario.schema import FORMAT
 
-REPORT_NAME, SNAPSHOT_NAME, RECORD_NAME = "report.txt", "packages.txt", "capture.json"
+# The files that `capture` writes beside scenario.yaml.
+REPORT_NAME = "report.txt"
+SNAPSHOT_NAME = "packages.txt"
+RECORD_NAME = "capture.json"
 
 _WIDTH = 116
+# Text that YAML reads as it is without quotes: on a line of its own, and inside brackets.
 _PLAIN = re.compile(r"(?!.*(?:: | #))[\w/](?:[^\n]*[^\s:])?")
 _PLAIN_IN_BRACKETS = re.compile(r"[\w/][\w./+=-]*")
-_TYPED = re.compile(r"(?i:null|true|false|yes|no|on|off|y|n)|[\d._:eE+-]+|0[xob]\w+")
-_NO_IMAGE = "unknown.invalid/fill-in"
-_NEVER = "(?!)"
+# Text that YAML would read as something other than a string: "no", "3.10", "0x1f".
+_NOT_A_STRING = re.compile(r"(?i:null|true|false|yes|no|on|off|y|n)|[\d._:eE+-]+|0[xob]\w+")
+_PLACEHOLDER_IMAGE = "unknown.invalid/fill-in"
+_PLACEHOLDER_REGEX = "(?!)"
 
 
 def scenario_text(draft: Draft, notes: Sequence[str]) -> str:
-    sections = (_about(draft, notes), _missing(draft), _environment(draft), _run(draft), _expect(draft))
-    return "\n\n".join(filter(None, ("\n".join(section) for section in sections))) + "\n"
+    """Returns the text of a draft's scenario.yaml. Each note becomes a comment near the top."""
+    sections = (
+        _header_lines(draft, notes),
+        _missing_lines(draft),
+        _environment_lines(draft),
+        _run_lines(draft),
+        _expect_lines(draft),
+    )
+    paragraphs = ["\n".join(lines) for lines in sections]
+    return "\n\n".join(paragraph for paragraph in paragraphs if paragraph) + "\n"
 
 
-def _about(draft: Draft, notes: Sequence[str]) -> Iterator[str]:
+def _header_lines(draft: Draft, notes: Sequence[str]) -> Iterator[str]:
     yield f"format: {FORMAT}"
     yield f"title: {scalar(draft.title)}"
-    if draft.reading.report.source:
-        yield f"source: {scalar(draft.reading.report.source)}"
+    if draft.parsed.report.source:
+        yield f"source: {scalar(draft.parsed.report.source)}"
     yield from _comment(
         f"Drafted by `capture`. Line numbers are {REPORT_NAME}'s; {RECORD_NAME} has every fact's place."
     )
@@ -38,44 +51,47 @@ def _about(draft: Draft, notes: Sequence[str]) -> Iterator[str]:
     yield "status: open"
     if draft.tags:
         yield f"tags: {flow(draft.tags)}"
-    yield from _list("assumed", draft.assumed)
+    yield from _block_list("assumed", draft.assumed)
 
 
-def _missing(draft: Draft) -> Iterator[str]:
-    if essentials := [gap.blocks for gap in draft.gaps if gap.blocks]:
+def _missing_lines(draft: Draft) -> Iterator[str]:
+    if draft.blocked_by:
         yield "# Runs are blocked until each of these is filled in below and taken off this list."
-        yield from _list("missing", essentials)
+        yield from _block_list("missing", draft.blocked_by)
 
 
-def _environment(draft: Draft) -> Iterator[str]:
+def _environment_lines(draft: Draft) -> Iterator[str]:
     if draft.image.name:
-        yield f"image: {scalar(draft.image.name)}{_place(draft, 'image')}"
+        yield f"image: {scalar(draft.image.name)}{_line_comment(draft, 'image')}"
     else:
-        yield f"image: {_NO_IMAGE}  # a placeholder"
+        yield f"image: {_PLACEHOLDER_IMAGE}  # a placeholder"
     if draft.hardware:
         fields = {key: value for key, value in msgspec.structs.asdict(draft.hardware).items() if value}
-        yield f"hardware: {flow(fields)}{_place(draft, 'gpu') or _place(draft, 'vendor')}"
+        comment = _line_comment(draft, "gpu") or _line_comment(draft, "vendor")
+        yield f"hardware: {flow(fields)}{comment}"
     if draft.pins:
         yield "pins:"
-        yield from (f"  - {scalar(pin)}{_place(draft, 'packages.' + pin.partition('==')[0])}" for pin in draft.pins)
+        for pin in draft.pins:
+            package = pin.partition("==")[0]
+            yield f"  - {scalar(pin)}{_line_comment(draft, f'packages.{package}')}"
     if draft.snapshot:
         yield f"snapshot: {SNAPSHOT_NAME}"
     if draft.facts.date:
-        yield f"as_of: {draft.facts.date}{_place(draft, 'date')}"
+        yield f"as_of: {draft.facts.date}{_line_comment(draft, 'date')}"
     if draft.launch.env:
         yield "env:"
         for name, value in draft.launch.env.items():
-            yield f"  {scalar(name)}: {scalar(value)}{_place(draft, f'env.{name}')}"
+            yield f"  {scalar(name)}: {scalar(value)}{_line_comment(draft, f'env.{name}')}"
 
 
-def _run(draft: Draft) -> Iterator[str]:
+def _run_lines(draft: Draft) -> Iterator[str]:
     launch = draft.launch
     if launch.assets:
         yield "assets:"
         yield from (f"  {scalar(point)}: {scalar(address)}" for point, address in launch.assets.items())
     if launch.needs_network:
         yield "network: open  # the pool must grant it"
-    yield from _launch(launch.command, _place(draft, "command"))
+    yield from _launch_lines(launch.command, _line_comment(draft, "command"))
     if launch.ready:
         yield f"ready: {launch.ready}"
         yield "probes:"
@@ -84,45 +100,53 @@ def _run(draft: Draft) -> Iterator[str]:
         yield "replies: {file: replies.jsonl, field: response}  # a placeholder: where the launch writes its replies"
 
 
-def _launch(command: str | None, place: str) -> Iterator[str]:
+def _launch_lines(command: str | None, comment: str) -> Iterator[str]:
     if command is None:
         yield "launch: 'false'  # a placeholder, which only fails"
     elif len(command) < 90 or "  " in command or not command.isprintable():
-        yield f"launch: {scalar(command)}{place}"
+        yield f"launch: {scalar(command)}{comment}"
     else:  # YAML folds each of these line ends back into the one space that it replaced
-        yield f"launch: >-{place}"
+        yield f"launch: >-{comment}"
         yield from (f"  {line}" for line in _wrapped(command))
 
 
-def _expect(draft: Draft) -> Iterator[str]:
+def _expect_lines(draft: Draft) -> Iterator[str]:
     yield "expect:"
     if draft.bug:
-        yield f"  bug: {flow(draft.bug)}{_place(draft, 'failure')}"
+        yield f"  bug: {flow(draft.bug)}{_line_comment(draft, 'failure')}"
     else:
-        yield f"  bug: {{regex: '{_NEVER}'}}  # a placeholder, which never matches"
+        yield f"  bug: {{regex: '{_PLACEHOLDER_REGEX}'}}  # a placeholder, which never matches"
 
 
-def _place(draft: Draft, fact: str) -> str:
-    source = draft.reading.sources.get(fact)
-    return f"  # line {source.line}" if source else ""
+def _line_comment(draft: Draft, fact: str) -> str:
+    """Returns a comment with the line of the report that a fact came from, or "" if it came from none."""
+    source = draft.parsed.sources.get(fact)
+    if not source:
+        return ""
+    return f"  # line {source.line}"
 
 
-def _list(key: str, items: Sequence[str]) -> list[str]:
-    return [f"{key}:", *(f"  - {scalar(item)}" for item in items)] if items else []
+def _block_list(key: str, items: Sequence[str]) -> Iterator[str]:
+    if items:
+        yield f"{key}:"
+        yield from (f"  - {scalar(item)}" for item in items)
 
 
 def _comment(text: str) -> list[str]:
-    return [f"# {line}" for line in _wrapped("".join(each if each.isprintable() else " " for each in text))]
+    printable = "".join(character if character.isprintable() else " " for character in text)
+    return [f"# {line}" for line in _wrapped(printable)]
 
 
 def _wrapped(text: str) -> list[str]:
     return textwrap.wrap(text, _WIDTH, break_long_words=False, break_on_hyphens=False)
 
 
-def scalar(text: str, in_brackets: bool = False) -> str:
+def scalar(text: str, *, in_brackets: bool = False) -> str:
+    """Returns a string as YAML, with quotes only if it needs them."""
     if not text.isprintable():
-        return '"' + "".join(map(_escaped, text)) + '"'
-    if (_PLAIN_IN_BRACKETS if in_brackets else _PLAIN).fullmatch(text) and not _TYPED.fullmatch(text):
+        return '"' + "".join(_escaped(character) for character in text) + '"'
+    plain = _PLAIN_IN_BRACKETS if in_brackets else _PLAIN
+    if plain.fullmatch(text) and not _NOT_A_STRING.fullmatch(text):
         return text
     return "'" + text.replace("'", "''") + "'"
 
@@ -134,8 +158,12 @@ def _escaped(character: str) -> str:
 
 
 def flow(value: object) -> str:
+    """Returns a JSON-like value as YAML on one line, in flow style: `{a: [1, b]}`."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{scalar(key, True)}: {flow(each)}" for key, each in value.items()) + "}"
+        entries = [f"{scalar(key, in_brackets=True)}: {flow(item)}" for key, item in value.items()]
+        return "{" + ", ".join(entries) + "}"
     if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(flow, value)) + "]"
-    return scalar(value, True) if isinstance(value, str) else json.dumps(value)
+        return "[" + ", ".join(flow(item) for item in value) + "]"
+    if isinstance(value, str):
+        return scalar(value, in_brackets=True)
+    return json.dumps(value)

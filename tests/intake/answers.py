@@ -1,16 +1,18 @@
 """Compares the facts read from a report with its right answer."""
 
-from reprofarm.intake.facts import Reading
+from reprofarm.intake.facts import ParsedReport
 from reprofarm.intake.report import read_report
 
 
 def read(text):
-    return Reading(read_report(text))
+    return ParsedReport(read_report(text))
 
 
 def comparisons(facts, answer):
-    """Field -> (whether it is right, what was read), for each field that the answer gives."""
-    failure, toolkit, command = facts.failure, facts.toolkit, facts.command or ""
+    """Returns field -> (whether it is right, what was read), for each field that the answer gives."""
+    failure = facts.failure
+    toolkit = facts.toolkit
+    command = facts.command or ""
     kind, type, message = (failure.kind, failure.type, failure.message) if failure else (None, "", "")
     checks = {
         "language": (lambda want: facts.language == want, facts.language),

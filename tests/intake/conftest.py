@@ -5,12 +5,12 @@ from reprofarm.admin.capture import capture
 
 
 @pytest.fixture
-def take(workspace):
-    """Captures a text in the workspace. Gives the answer, and the reported setup as it loads."""
+def run_capture(workspace):
+    """Captures a text in the workspace. Returns the result, and the reported setup as it loads."""
     opened = Workspace(workspace.root)
 
-    def take(text):
+    def run_capture(text):
         captured = capture(opened, text)
         return captured, opened.scenario(captured.scenario).setups[0]
 
-    return take
+    return run_capture

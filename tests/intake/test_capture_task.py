@@ -11,7 +11,7 @@ from reprofarm import Workspace
 from reprofarm.admin.capture import capture
 from reprofarm.errors import BadInput
 from reprofarm.hardware.devices import Device
-from reprofarm.intake.architectures import stand_in_for
+from reprofarm.intake.cards import stand_in_for
 from reprofarm.scenario.schema import Hardware
 from tests.stand_in import make_host
 from tests.temp_workspace import ROOT
@@ -28,7 +28,7 @@ def test_a_preview_of_standard_input_writes_nothing(workspace):
     assert [path.name for path in workspace.root.rglob("*")] == ["scenarios"]
 
 
-def test_an_incomplete_scenario_is_blocked_by_name(workspace):
+def test_an_incomplete_scenario_is_blocked_and_says_what_it_lacks(workspace):
     output = workspace.cli("capture", workspace.write("report.txt", REPORT))
     assert (output.code, output.out.split()[:2]) == (0, ["captured", "scenario-001,"])
     summary = workspace.repro("scenario-001")
@@ -43,7 +43,7 @@ def test_other_text_is_refused(workspace, text):
     assert not list((workspace.root / "scenarios").iterdir())
 
 
-def test_a_saved_issue_gives_its_title_address_date_and_only_the_reporters_comments(workspace, take):
+def test_a_saved_issue_gives_its_title_address_date_and_only_the_reporters_comments(workspace, run_capture):
     issue = {
         "title": 'Owl: "it" won\'t load #2',
         "body": "vllm serve /w/owl\r\nValueError: no",
@@ -52,7 +52,7 @@ def test_a_saved_issue_gives_its_title_address_date_and_only_the_reporters_comme
         "author": {"login": "a"},
         "comments": [{"author": {"login": "b"}, "body": "Me too, H100"}, {"author": {"login": "a"}, "body": "MI210"}],
     }
-    captured, setup = take(json.dumps(issue))
+    captured, setup = run_capture(json.dumps(issue))
     scenario = Workspace(workspace.root).scenario(captured.scenario)
     assert (scenario.title, scenario.source) == (issue["title"], issue["url"])
     assert (str(setup.as_of.date()), setup.hardware.model) == ("2025-03-04", "MI210")
@@ -64,13 +64,13 @@ def test_captures_at_once_take_the_next_numbers_and_write_the_same_files(workspa
         made = list(pool.map(lambda _: capture(Workspace(workspace.root), REPORT), range(6)))
     names = sorted(path.name for path in (workspace.root / "scenarios").iterdir())
     assert names == [f"scenario-{number:03}" for number in range(7, 14)]
-    assert len({(each.path / "capture.json").read_text() for each in made}) == 1
+    assert len({(captured.path / "capture.json").read_text() for captured in made}) == 1
 
 
-def test_the_pools_stand_in_is_named_with_its_flag(workspace, take):
+def test_the_pools_stand_in_is_named_with_its_flag(workspace, run_capture):
     host = make_host(workspace.root / "host", "MI308X", nodes=False)
     workspace.pool(runners={"lab": {"engine": "docker", "stand_in_root": str(host)}})
-    captured, setup = take("MI300X\nValueError: no")
+    captured, setup = run_capture("MI300X\nValueError: no")
     assert "--hardware MI308X" in captured.stand_in
     assert setup.hardware.model == "MI300X"
 

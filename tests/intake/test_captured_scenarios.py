@@ -22,8 +22,8 @@ def report(name):
 
 
 @pytest.mark.parametrize("path", REPORTS, ids=lambda path: path.stem)
-def test_a_scenario_recognises_its_own_report_and_no_empty_log(take, path):
-    captured, setup = take(path.read_text())
+def test_a_scenario_recognises_its_own_report_and_no_empty_log(run_capture, path):
+    captured, setup = run_capture(path.read_text())
     is_logged = setup.expect.bug.message or setup.expect.bug.exception
     verdict = judge_log(setup, (captured.path / "report.txt").read_text()).verdict
     assert (verdict == "reproduced") == bool(is_logged)
@@ -32,11 +32,11 @@ def test_a_scenario_recognises_its_own_report_and_no_empty_log(take, path):
 
 
 @pytest.mark.parametrize("number", [1, 2, 3])
-def test_founding_reports_agree_with_their_scenarios(take, number):
+def test_founding_reports_agree_with_their_scenarios(run_capture, number):
     path = SHARED / "founding" / f"report-{number}.txt"
     if not path.exists():
         pytest.skip("needs the founding reports")
-    _, made = take(path.read_text())
+    _, made = run_capture(path.read_text())
     committed = load_scenario(ROOT / "scenarios" / f"scenario-00{number}").setups[0]
     assert (made.image, set(made.pins), made.as_of) == (committed.image, set(committed.pins), committed.as_of)
     assert (made.hardware.vendor, made.hardware.model) == (committed.hardware.vendor, committed.hardware.model)
@@ -46,8 +46,8 @@ def test_founding_reports_agree_with_their_scenarios(take, number):
     assert made.launch == committed.launch or made.missing == ("the launch command",)
 
 
-def test_a_containers_rights_and_host_settings_stay_behind(take):
-    captured, setup = take(
+def test_a_containers_privileges_and_host_settings_are_left_out(run_capture):
+    captured, setup = run_capture(
         "On MI300X:\n```\ndocker run --privileged --ipc=host --network host --cap-add SYS_PTRACE -v /:/host "
         "-e HIP_VISIBLE_DEVICES=4,5 -e VLLM_USE_V1=0 rocm/vllm:rocm6.2_x "
         "vllm serve /host/w/owl -tp 2 --host 10.1.1.9\n```" + ERROR
@@ -73,8 +73,8 @@ def test_a_containers_rights_and_host_settings_stay_behind(take):
         ("bin/llama-cli -m ../x.gguf -p hi", "llama-cli -m /assets/x.gguf -p hi", {"/assets/x.gguf": "pool:x.gguf"}),
     ],
 )
-def test_paths_become_assets(take, command, launch, assets):
-    _, setup = take(f"```\n{command}\n```{ERROR}")
+def test_paths_become_assets(run_capture, command, launch, assets):
+    _, setup = run_capture(f"```\n{command}\n```{ERROR}")
     assert (setup.launch, setup.assets) == (launch, assets)
 
 
@@ -82,20 +82,22 @@ def test_paths_become_assets(take, command, launch, assets):
     "argument",
     ["""'{"a": "b #c", "d": [1]}'""", '"two  spaces; rm x"', "'it'\\''s: 是，否'", "'line\n- break'", "'$HOME `id`'"],
 )
-def test_a_launch_means_what_the_reporters_meant(take, argument):
+def test_a_launch_keeps_the_reporters_quoting(run_capture, argument):
     command = f"vllm serve /w/owl --served-model-name {'long-' * 20} --chat-template {argument} --seed 1"
-    _, setup = take(f"MI210\n```sh\n{command}\n```{ERROR}")
+    _, setup = run_capture(f"MI210\n```sh\n{command}\n```{ERROR}")
     assert shlex.split(setup.launch) == shlex.split(command)
     assert not setup.missing
 
 
-def test_a_compose_argument_does_not_become_shell_code(take):
-    _, setup = take(f"MI210\n```\nimage: vllm/vllm-openai:v0.9.1\ncommand: ['/w/owl', '--x', 'a; touch b']\n```{ERROR}")
+def test_a_compose_argument_does_not_become_shell_code(run_capture):
+    _, setup = run_capture(
+        f"MI210\n```\nimage: vllm/vllm-openai:v0.9.1\ncommand: ['/w/owl', '--x', 'a; touch b']\n```{ERROR}"
+    )
     assert setup.launch == "vllm serve /w/owl --x 'a; touch b'"
 
 
 @pytest.mark.parametrize(
-    ("text", "lack"),
+    ("text", "missing"),
     [
         ("MI210" + ERROR, "the launch command"),
         ("MI210\nvllm serve $MODEL -tp <cards>" + ERROR, "the values of $MODEL, <cards>"),
@@ -106,19 +108,19 @@ def test_a_compose_argument_does_not_become_shell_code(take):
         ("It is very slow on MI210.\nvllm serve /w/owl", "a condition that shows the failure"),
     ],
 )
-def test_what_is_essential_blocks_by_name(take, text, lack):
-    _, setup = take(text)
+def test_a_missing_essential_blocks_the_scenario_and_is_named(run_capture, text, missing):
+    _, setup = run_capture(text)
     assert len(setup.missing) == 1
-    assert setup.missing[0].startswith(lack)
+    assert setup.missing[0].startswith(missing)
 
 
-def test_the_reply_is_in_the_reporters_language(take):
-    assert "启动命令" in take("在K100上加载模型的时候失败了" + ERROR)[0].reply
-    assert "launch command" in take("It fails on the K100 when I load it." + ERROR)[0].reply
+def test_the_reply_is_in_the_reporters_language(run_capture):
+    assert "启动命令" in run_capture("在K100上加载模型的时候失败了" + ERROR)[0].reply
+    assert "launch command" in run_capture("It fails on the K100 when I load it." + ERROR)[0].reply
 
 
 @pytest.mark.parametrize(
-    ("said", "image", "why"),
+    ("text", "image", "why"),
     [
         ("MI300X, ROCm 6.4.1", "rocm-6.4.1", "the catalogue's for ROCm 6.4.1"),
         ("MI300X, ROCm 6.4.3", "rocm-6.4.1", "nearest"),
@@ -126,55 +128,57 @@ def test_the_reply_is_in_the_reporters_language(take):
         ("K100, vllm 0.8.5", "dtk-25.04.1", "a guess"),
     ],
 )
-def test_the_image_comes_from_the_catalogue(take, output, image, why):
-    captured, setup = take(output + ERROR)
+def test_the_image_comes_from_the_catalogue(run_capture, text, image, why):
+    captured, setup = run_capture(text + ERROR)
     assert setup.image == image
     assert why in captured.assumed[0]
 
 
-def test_a_script_is_saved_and_launched(take):
-    captured, setup = take(report("offline-script-and-interrupt"))
+def test_a_script_is_saved_and_launched(run_capture):
+    captured, setup = run_capture(report("offline-script-and-interrupt"))
     assert (setup.launch, setup.assets) == ("python try_it.py", {"/weights/godwit": "pool:godwit"})
     assert setup.hardware.count == 2
     assert (captured.path / "try_it.py").read_text().endswith('print(llm.generate("hi"))\n')
 
 
-def test_a_client_is_the_launch_only_if_the_command_runs_it(take):
+def test_a_client_is_the_launch_only_if_the_command_runs_it(run_capture):
     client = "```\nimport openai\nopenai.OpenAI(base_url='http://localhost:8000/v1')\n```\n"
-    captured, setup = take(client + "python client.py" + ERROR)
+    captured, setup = run_capture(client + "python client.py" + ERROR)
     assert (setup.launch, setup.missing, setup.probes) == ("python client.py", (), ())
     assert "OpenAI(" in (captured.path / "client.py").read_text()
-    assert "the script serve.py" in take(client + "python serve.py" + ERROR)[1].missing
+    assert "the script serve.py" in run_capture(client + "python serve.py" + ERROR)[1].missing
 
 
-def test_a_script_without_a_fence_ends_where_the_prose_resumes(take):
-    captured, setup = take("Try this.\nimport json\njson.loads('')\nOutput\nand then it says:" + ERROR)
+def test_a_script_without_a_fence_ends_where_the_prose_resumes(run_capture):
+    captured, setup = run_capture("Try this.\nimport json\njson.loads('')\nOutput\nand then it says:" + ERROR)
     assert (captured.path / "reproduce.py").read_text() == "import json\njson.loads('')\n"
     assert setup.launch == "python reproduce.py"
 
 
-def test_a_curl_becomes_a_probe_of_the_scenarios_own_server(take):
+def test_a_curl_becomes_a_probe_of_the_scenarios_own_server(run_capture):
     curl = """curl http://far.example.org:81/v1/completions -d '{"model": "birds/Owl", "prompt": "no", "n": 2}'"""
-    _, setup = take(f"MI210\nvllm serve birds/Owl --port 81\n{curl}{ERROR}")
+    _, setup = run_capture(f"MI210\nvllm serve birds/Owl --port 81\n{curl}{ERROR}")
     (probe,) = setup.probes
     assert (setup.ready, probe.http) == ("http://127.0.0.1:81/health", "/v1/completions")
     assert probe.json == {"model": "/assets/Owl", "prompt": "no", "n": 2}
 
 
-def test_the_expected_message_leaves_out_what_varies(take):
-    _, setup = take("MI210\nOSError: [address=0.0.0.0:1, pid=7] /srv/w/owl does not appear to have a config file")
+def test_the_expected_message_leaves_out_what_varies(run_capture):
+    _, setup = run_capture(
+        "MI210\nOSError: [address=0.0.0.0:1, pid=7] /srv/w/owl does not appear to have a config file"
+    )
     assert setup.expect.bug.message == "does not appear to have a config file"
 
 
 @pytest.mark.parametrize("prose", ["Any idea why?", "I tried it twice.", "重启也没用"])
-def test_prose_after_a_lost_newline_is_no_part_of_the_failure(take, prose):
-    whole, _ = take(f"MI210{ERROR}")
-    collapsed, setup = take(f'MI210 File "/x/a.py", line 1, in f go() {ERROR.strip()} {prose}')
+def test_prose_after_a_lost_newline_is_no_part_of_the_failure(run_capture, prose):
+    whole, _ = run_capture(f"MI210{ERROR}")
+    collapsed, setup = run_capture(f'MI210 File "/x/a.py", line 1, in f go() {ERROR.strip()} {prose}')
     assert collapsed.facts.failure == whole.facts.failure
     assert setup.expect.bug.message == "the heads do not divide evenly"
 
 
-def test_any_damage_gives_a_scenario_that_loads_or_a_clear_refusal(workspace):
+def test_any_damage_gives_a_scenario_that_loads_or_a_clear_error(workspace):
     junk = [
         *"'\"`#{}[]:,\\\n$&*!|>%@-=\t\x00\x85\xa0\u2028é是",
         ": ",
@@ -186,7 +190,8 @@ def test_any_damage_gives_a_scenario_that_loads_or_a_clear_refusal(workspace):
         "<<",
         "9" * 30,
     ]
-    chance, captured = random.Random(1), 0
+    chance = random.Random(1)
+    captured = 0
     for path in REPORTS * 2:
         text = list(path.read_text())
         for _ in range(len(text) // 40):
@@ -194,6 +199,21 @@ def test_any_damage_gives_a_scenario_that_loads_or_a_clear_refusal(workspace):
         try:
             folder = capture(Workspace(workspace.root), "".join(text)).path
             captured += bool(load_scenario(folder.rename(workspace.root / f"done-{captured}")).title)
-        except BadInput as refusal:
-            assert "does not read as a bug report" in str(refusal)
+        except BadInput as error:
+            assert "does not read as a bug report" in str(error)
     assert captured > len(REPORTS)
+
+
+def test_of_a_long_package_list_only_the_central_packages_are_pinned(run_capture):
+    listing = "".join(f"bird{number}==1.{number}\n" for number in range(9))
+    _, setup = run_capture(f"MI210\n```\n{listing}torch==2.3.1\n```{ERROR}")
+    assert setup.pins == ("torch==2.3.1",)
+    assert len(setup.snapshot) == 10
+
+
+def test_an_adapter_becomes_an_asset_and_the_probe_asks_for_it(run_capture):
+    captured, setup = run_capture(f"MI210\nvllm serve /w/owl --enable-lora --lora-modules hoot=./tuned/hoot{ERROR}")
+    assert setup.launch.endswith("--lora-modules hoot=/assets/hoot")
+    assert setup.assets == {"/w/owl": "pool:owl", "/assets/hoot": "pool:hoot"}
+    assert setup.probes[0].model == "hoot"
+    assert any("one chat turn with the adapter" in guess for guess in captured.assumed)

@@ -2,8 +2,7 @@ import shutil
 
 import pytest
 
-from reprofarm.intake.findings import find_leads
-from reprofarm.intake.rules import RULES
+from reprofarm.intake.leads import RULES, find_leads
 from tests.intake.answers import read
 from tests.temp_workspace import ROOT
 
@@ -27,9 +26,9 @@ SHOWS = {
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
 def test_each_rule_finds_its_case_alone_and_words_it_as_a_lead(rule):
-    (finding,) = find_leads(read(SHOWS[rule.name]))
-    assert (finding.rule, bool(finding.source), bool(finding.line)) == (rule.name, True, True)
-    assert any(word in finding.lead for word in (" may ", "suggests"))
+    (lead,) = find_leads(read(SHOWS[rule.name]))
+    assert (lead.rule, bool(lead.source), bool(lead.line)) == (rule.name, True, True)
+    assert any(word in lead.lead for word in (" may ", "suggests"))
 
 
 @pytest.mark.parametrize(
@@ -50,17 +49,17 @@ def traceback(function, error):
     )
 
 
-def kin(captured):
+def relations(captured):
     return [(match.scenario, match.relation) for match in (*captured.duplicates, *captured.related)]
 
 
 @pytest.fixture
-def founded(workspace):
+def known_scenarios(workspace):
     for name in ("scenario-001", "scenario-003"):
         shutil.copytree(ROOT / "scenarios" / name, workspace.root / "scenarios" / name)
 
 
-@pytest.mark.usefixtures("founded")
+@pytest.mark.usefixtures("known_scenarios")
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
@@ -73,18 +72,21 @@ def founded(workspace):
         ("Qwen3-8B gives gibberish on MI210", []),
     ],
 )
-def test_kinship_comes_from_the_scenarios_own_files(take, text, expected):
-    assert kin(take(text)[0]) == expected
+def test_relations_come_from_the_scenarios_own_files(run_capture, text, expected):
+    assert relations(run_capture(text)[0]) == expected
 
 
-@pytest.mark.usefixtures("founded")
-def test_a_duplicate_comes_with_the_known_fix(take):
-    (match,) = take("RuntimeError: No suitable kernel. h_in=8 h_out=18944")[0].duplicates
+@pytest.mark.usefixtures("known_scenarios")
+def test_a_duplicate_comes_with_the_known_fix(run_capture):
+    (match,) = run_capture("RuntimeError: No suitable kernel. h_in=8 h_out=18944")[0].duplicates
     assert match.fixes["upgrade"].pins == ("vllm==0.5.1",)
 
 
-def test_a_generic_error_is_the_same_only_from_the_same_frames(take):
+def test_a_generic_error_is_the_same_only_from_the_same_frames(run_capture):
     error = "RuntimeError: HIP error: invalid argument"
-    take(traceback("rotate", error))
-    assert kin(take("Seen again.\n" + traceback("rotate", error))[0]) == [("scenario-001", "same")]
-    assert kin(take(traceback("sample", error))[0]) == [("scenario-001", "related"), ("scenario-002", "related")]
+    run_capture(traceback("rotate", error))
+    assert relations(run_capture("Seen again.\n" + traceback("rotate", error))[0]) == [("scenario-001", "same")]
+    assert relations(run_capture(traceback("sample", error))[0]) == [
+        ("scenario-001", "related"),
+        ("scenario-002", "related"),
+    ]

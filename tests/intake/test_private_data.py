@@ -1,6 +1,6 @@
 import pytest
 
-from reprofarm.intake.privacy import without_private_data
+from reprofarm.intake.report import without_private_data
 
 FAKE = "FAKEfake0000FAKEfake"
 
@@ -30,8 +30,8 @@ def test_ordinary_text_is_left_alone(text):
     assert without_private_data(text) == text
 
 
-def test_nothing_private_reaches_any_file(take):
-    captured, setup = take(
+def test_nothing_private_reaches_any_file(run_capture):
+    captured, setup = run_capture(
         f"# fakename@example.org cannot start it on MI210\n"
         f"HF_TOKEN=hf_{FAKE} vllm serve /home/fakename/owl --api-key {FAKE}\n"
         f"```python\nimport openai\nopenai.OpenAI(api_key='{FAKE}')\n```\n"
@@ -45,7 +45,9 @@ def test_nothing_private_reaches_any_file(take):
 
 
 @pytest.mark.parametrize("keys", [f"\\\n  {FAKE}", f"first-key '{FAKE}'"])
-def test_the_launch_is_the_same_without_its_keys(take, keys):
-    captured, setup = take(f"On MI210:\n\n```\nvllm serve /m/owl --api-key {keys} -tp 2\n```\nValueError: no kernel\n")
+def test_the_launch_is_the_same_without_its_keys(run_capture, keys):
+    captured, setup = run_capture(
+        f"On MI210:\n\n```\nvllm serve /m/owl --api-key {keys} -tp 2\n```\nValueError: no kernel\n"
+    )
     assert FAKE not in "".join(file.read_text() for file in captured.path.iterdir())
     assert setup.launch == "vllm serve /m/owl -tp 2"

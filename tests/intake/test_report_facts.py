@@ -13,18 +13,28 @@ OWN = sorted((Path(__file__).parent / "reports").glob("*.txt"))
 SHARED_CASES = sorted((SHARED / "cases" / "reports").glob("*.txt"))
 
 
-@pytest.mark.parametrize("report", [*OWN, *SHARED_CASES], ids=lambda path: path.stem)
+def mistakes_in(report):
+    return mistakes(report.read_text(), json.loads(report.with_suffix(".json").read_text()))
+
+
+@pytest.mark.parametrize("report", OWN, ids=lambda path: path.stem)
 def test_facts_are_right(report):
-    assert mistakes(report.read_text(), json.loads(report.with_suffix(".json").read_text())) == {}
+    assert mistakes_in(report) == {}
+
+
+@pytest.mark.skipif(not SHARED_CASES, reason="the shared cases are not beside this checkout")
+@pytest.mark.parametrize("name", [path.stem for path in SHARED_CASES] or ["absent"])
+def test_facts_of_the_shared_reports_are_right(name):
+    assert mistakes_in(SHARED / "cases" / "reports" / f"{name}.txt") == {}
 
 
 @pytest.mark.parametrize("report", OWN, ids=lambda path: path.stem)
 def test_each_fact_is_on_the_line_that_it_cites(report):
-    reading = read(report.read_text())
-    lines = reading.report.text.split("\n")
-    for fact, source in reading.sources.items():
+    parsed = read(report.read_text())
+    lines = parsed.report.text.split("\n")
+    for fact, source in parsed.sources.items():
         assert fact == "failure" or source.text in " ".join(lines[source.line - 1].split())
-    assert {"vendor", "failure", *(f"packages.{name}" for name in reading.facts.packages)} <= set(reading.sources)
+    assert {"vendor", "failure", *(f"packages.{name}" for name in parsed.facts.packages)} <= set(parsed.sources)
 
 
 @pytest.mark.parametrize(
@@ -46,6 +56,34 @@ def test_damage_changes_no_fact(damaged):
 
 def test_facts_between_two_huge_logs_are_found():
     log = "INFO 01-01 00:00:00 [loggers.py:1] Avg prompt throughput: 0.0 tokens/s\n" * 5000
-    reading = read(f"{log}$ vllm serve /w/x -tp 2\nValueError: no such layer\n{log}")
-    assert (reading.facts.command, reading.sources["command"].line) == ("vllm serve /w/x -tp 2", 5001)
-    assert reading.facts.failure.type == "ValueError"
+    parsed = read(f"{log}$ vllm serve /w/x -tp 2\nValueError: no such layer\n{log}")
+    assert (parsed.facts.command, parsed.sources["command"].line) == ("vllm serve /w/x -tp 2", 5001)
+    assert parsed.facts.failure.type == "ValueError"
+
+
+@pytest.mark.parametrize(
+    ("sentence", "env"),
+    [
+        ("The server dies when VLLM_USE_V1=1 is on.", {"VLLM_USE_V1": "1"}),
+        ("I tried setting VLLM_USE_V1=0 as well.", {}),
+        ("With VLLM_USE_V1=0 it works.", {}),
+        ("The manual lists VLLM_USE_V1=0 among others.", {}),
+    ],
+)
+def test_a_variable_in_a_sentence_counts_only_if_the_bug_appeared_with_it(sentence, env):
+    assert read(sentence).facts.env == env
+
+
+def test_the_examples_in_a_templates_comment_are_no_facts():
+    parsed = read("<!-- Name your card,\nsuch as:\nGPU 0: NVIDIA H100 -->\nMine is an MI210.")
+    assert (parsed.facts.gpu, parsed.sources["gpu"].line) == ("MI210", 4)
+
+
+def test_a_source_file_that_is_named_after_a_model_is_no_model():
+    frame = '  File "/srv/engine/layers/gemma2.py", line 7, in forward\n'
+    assert read(frame).facts.model is None
+    assert read(frame + "I load Mistral-7B.").facts.model == "Mistral-7B"
+
+
+def test_a_row_of_a_package_list_is_no_command():
+    assert read("```\npytest      8.1.1\ntorch       2.3.1\n```").facts.command is None

@@ -23,7 +23,7 @@ SAVED = json.dumps(ISSUE)
         (f"{SAVED}\n{SAVED}", "several issues"),
     ],
 )
-def test_a_damaged_issue_is_named_as_such(text, problem):
+def test_a_damaged_issue_is_reported_as_damaged(text, problem):
     with pytest.raises(BadInput, match=f"{problem}.*gh issue view"):
         read_report(text)
 

@@ -75,6 +75,7 @@ def test_a_broken_reply_is_flagged_with_its_kind(kind: str, text: str) -> None:
         "爸爸妈妈带着弟弟妹妹，高高兴兴地去公园看看花、散散步。",
         "<think>\n设鸡有x只，兔有y只。x+y=35，2x+4y=94。再检查一下。x+y=35，2x+4y=94。\n</think>\n\n鸡有 **23** 只。",
         "这个error是因为container里没有mount对应的volume，再check一下PyTorch的version。",
+        "Rooms: 12m² here, 9m² there, 30m² upstairs. Pipes: 5µm, 7µm and 9µm. Valves: 1ˢᵗ, 2ⁿᵈ, 3ʳᵈ and 4ᵗʰ.",
         "日语：こんにちは\n韩语：안녕하세요\n俄语：Привет\n泰语：สวัสดี",
     ],
 )
