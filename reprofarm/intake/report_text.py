@@ -155,12 +155,9 @@ def _classify_lines(text: str) -> Iterator[ReportLine]:
             if is_fenced:
                 blocks += 1
 
-        if fence or _TEMPLATE_LINE.match(line):  # noqa: SIM108
-            pieces = [""]
-        else:
-            pieces = list(_split_long_line(line))
+        content = "" if fence or _TEMPLATE_LINE.match(line) else line
         block = blocks if is_fenced else 0
-        for raw in pieces:
+        for raw in _split_long_line(content):
             yield ReportLine(number, raw.translate(_TO_ASCII), raw, _kind_of(raw, is_fenced), block)
 
         if not fence and line.count("```") % 2:  # a fence in the middle of a line

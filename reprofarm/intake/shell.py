@@ -1,4 +1,4 @@
-"""Reads a shell command out of a report. Words keep their quotes, so that they mean what they meant."""
+"""Reads a shell command out of a report. Words keep their quotes, so that a shell reads them as before."""
 
 import re
 import shlex

@@ -113,7 +113,10 @@ def find_symptom(report: ReportText, failures: Sequence[logged.Failure]) -> Symp
 
 
 def _is_from_collect_env(failure: logged.Failure) -> bool:
-    """Templates ask for collect_env's output, and it often fails on a host that runs the engine in a container."""
+    """Returns whether an error is collect_env's own, and so is not the bug.
+
+    Templates ask for its output, and it often fails on a host that runs the engine in a container.
+    """
     return failure.type == "ModuleNotFoundError" and any(frame.startswith("collect_env.py") for frame in failure.frames)
 
 

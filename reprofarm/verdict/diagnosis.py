@@ -45,9 +45,10 @@ def _first_problem(run: Observation, checks: Iterable[_Check]) -> RunProblem | N
 
 def hang_problem(run: Observation) -> RunProblem:
     """Describes a run that timed out: the probe that was late, if any, and where the program was stuck."""
-    late = [exchange for exchange in run.evidence.exchanges if exchange.timed_out]
-    if late:  # noqa: SIM108
-        description = _describe_probe(late[0])
+    for exchange in run.evidence.exchanges:
+        if exchange.timed_out:
+            description = _describe_probe(exchange)
+            break
     else:
         description = f"was still running after {run.setup.run_seconds:g} s"
     message = description

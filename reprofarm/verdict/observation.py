@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from reprofarm.agent.hidden_failures import STOP_ERRORS
 from reprofarm.logs import failures as logged
 from reprofarm.logs.fingerprint import fingerprint
 from reprofarm.logs.matching import error_key, match_scan, matching_errors
@@ -27,7 +28,6 @@ _MAIN_MODULE_FRAMES = (":<module>", ":_run_module_as_main")
 _THREAD_START = "threading.py:_bootstrap_inner"
 _WORKER_START = "process.py:_bootstrap"
 _UNRETRIEVED_TASK_ERROR = "Task exception was never retrieved"
-_STOP_ERRORS = ("KeyboardInterrupt", "BrokenPipeError")
 # The variables and the folder in front of a program's name: "A=1 /usr/bin/".
 _COMMAND_PREFIX = re.compile(r"^(?:\w+=[^\s(]* )*(?:/\S+/)?")
 _LONGEST_COMMAND = 60
@@ -222,7 +222,7 @@ def _uncaught_in_workers(log: logged.Scan) -> list[UncaughtError]:
     """Returns the logged errors that ended a thread, a worker process or an asyncio task."""
     uncaught = []
     for error in log.failures:
-        if not error.frames or error.role == "harmless" or error.type in _STOP_ERRORS:
+        if not error.frames or error.role == "harmless" or error.type in STOP_ERRORS:
             continue
         if error.frames[0] == _THREAD_START:
             uncaught.append(UncaughtError("had an uncaught error in a thread", None, error))

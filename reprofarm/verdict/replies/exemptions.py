@@ -6,6 +6,7 @@ from reprofarm.value import Value
 from reprofarm.verdict.replies.prose import HAN
 from reprofarm.verdict.replies.reply import Reply
 
+# A count, in figures or in words.
 _NUMBER = r"\d+|two|three|four|five|six|seven|eight|nine|ten|\w{3,5}teen|twelve|\w{3,5}ty|hundred|thousand|many|several"
 # A request to repeat something: "say hello 20 times", "重复十遍", but not "do not repeat yourself".
 _ASKS_REPETITION = re.compile(

@@ -140,9 +140,9 @@ def _compare_ends(reference: Reply, actual: Reply, tolerance: float) -> Divergen
     if position == len(longer.tokens) or shorter.finish_reason == "length":
         return None
     top = longer.top_logprobs[position]
-    # Servers spell the end token variously, so any close rival may be it.
-    rivals = [token for token in top if token != longer.tokens[position]] or [""]
-    if tolerance and min(_gap_to_best(top, token) for token in rivals) <= tolerance:
+    # Servers spell the end token variously, so any other likely token may be it.
+    alternatives = [token for token in top if token != longer.tokens[position]] or [""]
+    if tolerance and min(_gap_to_best(top, token) for token in alternatives) <= tolerance:
         return None
     offset = _token_offset(actual, position)
     if shorter is actual:

@@ -144,7 +144,7 @@ _PATTERNS = {
     ),
     BLANK_LINES: (r"\n{5,12}",),
     NON_WORD: (
-        # No vowel, or a q without a u: "xkcdf", "aqle"
+        # No vowel, or a q without a u: "xkcdf", "aqte"
         r"(?<![\w./-])(?!https?|html)[b-df-hj-np-tv-xz]{5,}(?![\w./-])|\b[a-z]{0,9}q[b-df-hjkmnp-tv-z][a-z]+",
         # 24 letters or more, "wordWORD", "abc1defg"
         r"\b[a-z]{24,}|\b[a-z]{3,}[A-Z]{4,}|\b[a-z]{3,}\d+[a-z]{4,}\b",
