@@ -45,7 +45,7 @@ _DESCRIPTIONS = (
         r"|(?:accuracy|precision|quality) (?:\w+ )?(?:drop|degrad|issue|regress|loss|collapse)\w*"
         rf"|{_OUTPUT} (?:broken|corrupt|stunted|truncated|cut off|mismatch|differs?\b)|non-?deterministic"
         rf"|(?:low|poor|zero) accuracy|output corruption|\bNaNs? (?:in |{_OUTPUT})"
-        r"|(?:结果|输出|回答|回复|精度).{{0,4}}(?:异常|不对|错误|不正确|为空|下降|不符|不一致)",
+        r"|(?:结果|输出|回答|回复|精度).{0,4}(?:异常|不对|错误|不正确|为空|下降|不符|不一致)",
     ),
     (
         "hang",

@@ -87,3 +87,8 @@ def test_a_source_file_that_is_named_after_a_model_is_no_model():
 
 def test_a_row_of_a_package_list_is_no_command():
     assert read("```\npytest      8.1.1\ntorch       2.3.1\n```").facts.command is None
+
+
+@pytest.mark.parametrize("sentence", ["在K100上推理结果不对", "换成K100以后，精度明显下降"])
+def test_wrong_output_that_is_described_in_chinese_is_a_failure(sentence):
+    assert read(sentence).facts.failure.kind == "wrong-output"
