@@ -1,1 +1,1 @@
-"""Results on disk. Plain files are the truth."""
+"""Results on disk. The plain files are authoritative, and every index can be rebuilt from them."""

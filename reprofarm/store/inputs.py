@@ -15,11 +15,16 @@ from reprofarm.scenario.pool import Pool
 from reprofarm.scenario.schema import Change, Scenario, Setup
 from reprofarm.scenario.workspace import Workspace
 from reprofarm.value import Value
+from reprofarm.verbose import get_logger
 
-Loaded = TypeVar("Loaded", Setup, Change)
+logger = get_logger(__name__)
+
+_SetupOrChange = TypeVar("_SetupOrChange", Setup, Change)
 
 
 class RunInputs(Value, frozen=True, kw_only=True, gc=False):
+    """The digests of one run's inputs. A stored answer is outdated once one of them differs from the workspace's."""
+
     setup: str  # the unchanged setup; see `setup_digest`
     change: str | None = None  # see `change_digest`
     files: str  # the scenario's own files, also those that are too large to be copied into a result
@@ -39,8 +44,10 @@ def read_run_inputs(
     files: str,
     runner: str | None,
 ) -> RunInputs:
-    """Returns all but the assets, which may change from one run to the next."""
-    image = change.image if change and change.image else setup.image
+    """Returns a run's inputs without the assets, which may change from one run to the next."""
+    image = setup.image
+    if change and change.image:
+        image = change.image
     return RunInputs(
         setup=setup_digest(setup),
         change=change_digest(change),
@@ -53,25 +60,34 @@ def read_run_inputs(
 
 
 def setup_digest(setup: Setup) -> str:
-    """The same for runs that were asked to do the same, so that only those are counted together."""
-    return digest(_through_the_schema(replace(setup, fixes={})))
+    """Returns a digest of a setup without its fixes. Only runs with the same digest are counted together."""
+    return digest(_normalized(replace(setup, fixes={})))
 
 
 def change_digest(change: Change | None) -> str | None:
-    return digest(_through_the_schema(change)) if change else None
+    """Returns a digest of a change, or None for no change."""
+    if change is None:
+        return None
+    return digest(_normalized(change))
 
 
-def _through_the_schema(value: Loaded) -> Loaded:
-    """In the schema, a timeout of 120 and one of 120.0 are one."""
+def has_another_change(inputs: RunInputs | None, change: Change | None) -> bool:
+    """Says whether the run had another fix or stack than `change`."""
+    return inputs is not None and inputs.change != change_digest(change)
+
+
+def _normalized(value: _SetupOrChange) -> _SetupOrChange:
+    """Converts each field to its declared type, so that a timeout of 120 and one of 120.0 have the same digest."""
     return msgspec.convert(msgspec.to_builtins(value), type(value))
 
 
 def lock_digest(scenario: Scenario, setup: Setup) -> str | None:
-    """Returns None if the setup has no lock. Git may check one out with other line ends."""
+    """Returns a digest of the setup's lock file, or None if it has none."""
     try:
-        return digest(lock_path(scenario, setup).read_bytes().replace(b"\r\n", b"\n"))
+        content = lock_path(scenario, setup).read_bytes()
     except OSError:
         return None
+    return digest(content.replace(b"\r\n", b"\n"))  # git may check the file out with Windows line ends
 
 
 def recipe_digest(image: str, workspace_images: Path, pool: Pool) -> str | None:
@@ -79,6 +95,9 @@ def recipe_digest(image: str, workspace_images: Path, pool: Pool) -> str | None:
     try:
         base = find_base(image, workspace_images, pool.images)
         folder = workspace_images / image
-        return digest(base.reference, folder_digest(folder) if base.folder == folder else None)
+        if base.folder == folder:
+            return digest(base.reference, folder_digest(folder))
+        return digest(base.reference, None)
     except BadInput:
+        logger.debug("the definition of the image %s cannot be read", image, exc_info=True)
         return None

@@ -1,6 +1,7 @@
-"""`results/matrices/`: a journal for each matrix, with a line for each cell as it ends.
+"""`results/matrices/`: a journal for each matrix, with a JSON line for each cell as it ends.
 
-The first line is the Opening. A line that a kill cut short is no line.
+The first line is the `Opening`, and the last line of a finished matrix is the `Closing`. A line that was cut short
+when the farm was killed is ignored.
 """
 
 import os
@@ -13,13 +14,17 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from reprofarm.errors import BadInput, FarmFault
+from reprofarm.errors import FarmFault
 from reprofarm.files import write_atomically
 from reprofarm.store.inputs import RunInputs
 from reprofarm.store.order import name_after, time_after
-from reprofarm.store.summary import Summary
+from reprofarm.store.result import Summary
+from reprofarm.store.results import check_format
 from reprofarm.value import Value
+from reprofarm.verbose import get_logger
 from reprofarm.verdict.outcome import Verdict
+
+logger = get_logger(__name__)
 
 FORMAT = 1
 FOLDER_NAME = "matrices"
@@ -35,7 +40,7 @@ Outcome = Literal[
 ]
 
 
-class History(Value, frozen=True):
+class VerdictHistory(Value, frozen=True):
     """The runs of a cell since its verdict last changed."""
 
     seen: int = 0  # those that gave that verdict
@@ -44,6 +49,8 @@ class History(Value, frozen=True):
 
 
 class Cell(Value, frozen=True, kw_only=True, tag="cell", tag_field="line"):
+    """The outcome of one setup, unchanged or with one fix or stack, on one model of device under one driver."""
+
     key: str  # the same in every matrix
     scenario: str
     setup: str
@@ -61,7 +68,7 @@ class Cell(Value, frozen=True, kw_only=True, tag="cell", tag_field="line"):
     inputs: str = ""  # a digest of all that decides its verdict, and is known without building
     build_digest: str = ""  # of the rest: the packages, models and assets that it got, and its runner's settings
     run_inputs: RunInputs | None = None
-    history: History = History()
+    history: VerdictHistory = VerdictHistory()
     reused: bool = False  # from an earlier matrix, or from before a kill
     out_of_time: bool = False
     ended: datetime
@@ -70,57 +77,77 @@ class Cell(Value, frozen=True, kw_only=True, tag="cell", tag_field="line"):
 
     @property
     def sort_time(self) -> datetime:
-        """A cell that was stored later has a later one, whatever the clock said."""
+        """The time to sort by. A cell that was stored later has a later one, even if the clock was set back."""
         return self.order or self.ended
 
     @property
     def has_verdict(self) -> bool:
+        """Whether the cell was run and judged."""
         return self.outcome not in ("skipped", "error")
 
     @property
     def settled_verdict(self) -> Verdict | None:
+        """The cell's latest confirmed verdict: its own, or the previous one if its own is not confirmed."""
         if self.outcome == "unsettled" or self.verdict == "unproven":
             return self.previous
         return self.verdict
 
     def fails(self, strict: bool) -> bool:
-        """An unsettled cell passes or fails as it did before, so that a flaky bug does not flap."""
+        """Says whether the cell fails its matrix.
+
+        An unsettled cell passes or fails as it did before, so that a flaky bug does not change the answer each night.
+        """
         if self.outcome == "unsettled":
             return strict or self.previous not in (None, self.expected)
-        return self.outcome == "unexpected" or (strict and self.outcome == "skipped" and not self.out_of_time)
+        if self.outcome == "skipped":
+            return strict and not self.out_of_time
+        return self.outcome == "unexpected"
 
 
 class Opening(Value, frozen=True, kw_only=True, tag="opening", tag_field="line"):
+    """The first line of a journal."""
+
     format: int = FORMAT
     started: datetime
     selection: str = ""  # a digest of the flags that chose its cells
 
 
 class Closing(Value, frozen=True, kw_only=True, tag="closing", tag_field="line"):
+    """The last line of a finished journal."""
+
     ended: datetime
     set_aside: dict[str, str] = {}  # runner -> why
 
 
 class Matrix(Value, frozen=True):
+    """One matrix, as it was read from its journal."""
+
     id: str
     opening: Opening
     cells: tuple[Cell, ...]
     closing: Closing | None  # None while it runs, and if it was killed
 
 
-class _Standing(Value, frozen=True):
+class _CellIndex(Value, frozen=True):
+    """The latest state of every cell, kept in one file so that a year of journals is not read each night."""
+
     sizes: dict[str, int] = {}  # of the journals, when they were read
     cells: dict[str, Cell] = {}
-    verdicts: dict[str, Cell] = {}  # only where the latest cell has none
+    verdicts: dict[str, Cell] = {}  # the last cell with a verdict, only where the latest cell has none
 
 
 class Journal:
+    """The open journal of a matrix that is running."""
+
     def __init__(self, path: Path, descriptor: int, latest: datetime | None) -> None:
         """`latest` is the latest `sort_time` of the cells that are stored already."""
-        self.id, self._path, self._descriptor = path.stem, path, descriptor
+        self.id = path.stem
+        self._path = path
+        self._descriptor = descriptor
         self._latest = latest
 
     def add(self, line: Opening | Cell | Closing) -> None:
+        """Appends a line. Raises FarmFault if it cannot be written."""
         if isinstance(line, Cell) and not line.reused:
             self._latest = time_after(self._latest, line.ended)
             if self._latest != line.ended:
@@ -128,61 +155,80 @@ class Journal:
         data = msgspec.json.encode(line) + b"\n"
         try:
             while data:
-                data = data[os.write(self._descriptor, data) :]
+                written = os.write(self._descriptor, data)
+                data = data[written:]
         except OSError as error:
-            raise FarmFault(f"{self._path} cannot be written: {error.strerror}") from None
+            raise FarmFault(f"{self._path} cannot be written: {error.strerror}") from error
 
 
 class Matrices:
+    """The journals of all matrices in one `results/` folder."""
+
     def __init__(self, results: Path) -> None:
         self.root = results / FOLDER_NAME
 
     def ids(self) -> list[str]:
-        """Oldest first."""
+        """Returns the ids of all matrices, oldest first."""
         return sorted(path.stem for path in self.root.glob("[0-9]*.jsonl"))
 
     def path(self, matrix_id: str) -> Path:
+        """Returns the path of a matrix's journal."""
         return self.root / f"{matrix_id}.jsonl"
 
     def read(self, matrix_id: str) -> Matrix | None:
-        """None if it has no opening line. A cell that was run again counts once, as it last ended."""
-        lines = list(_read_lines(self.path(matrix_id)))
+        """Returns a matrix, or None if it has no opening line. A cell that ran twice counts as it last ended."""
+        lines = _read_lines(self.path(matrix_id))
         if not lines or not isinstance(lines[0], Opening):
             return None
         cells = {line.key: line for line in lines if isinstance(line, Cell)}
-        return Matrix(matrix_id, lines[0], tuple(cells.values()), lines[-1] if isinstance(lines[-1], Closing) else None)
+        closing = lines[-1] if isinstance(lines[-1], Closing) else None
+        return Matrix(matrix_id, lines[0], tuple(cells.values()), closing)
 
-    def last(self) -> Matrix | None:
-        return next(filter(None, map(self.read, reversed(self.ids()))), None)
+    def last(self, selection: str | None = None) -> Matrix | None:
+        """Returns the latest matrix, or the latest with this `selection`. Returns None if there is none."""
+        for matrix_id in reversed(self.ids()):
+            matrix = self.read(matrix_id)
+            if matrix and selection in (None, matrix.opening.selection):
+                return matrix
+        return None
 
     def standing(self) -> dict[str, Cell]:
-        """Every cell that any matrix had, as it last ended. By key."""
-        return self._standing().cells
+        """Returns every cell that any matrix had, as it last ended, by its key."""
+        return self._current_index().cells
 
-    def verdicts(self) -> dict[str, Cell]:
-        """Every cell that ever had a verdict, as it was then. By key."""
-        standing = self._standing()
-        return {key: cell for key, cell in standing.cells.items() if cell.has_verdict} | standing.verdicts
+    def latest_verdicts(self) -> dict[str, Cell]:
+        """Returns every cell that ever had a verdict, as it was when it last had one, by its key."""
+        index = self._current_index()
+        judged = {key: cell for key, cell in index.cells.items() if cell.has_verdict}
+        return judged | index.verdicts
 
-    def _standing(self) -> _Standing:
-        """From an index, so that a year of journals is not read each night."""
+    def _current_index(self) -> _CellIndex:
+        """Returns the index, after adding to it the journals that are new or have grown."""
         sizes = {matrix_id: self.path(matrix_id).stat().st_size for matrix_id in self.ids()}
-        known = _Standing()
-        with suppress(OSError, msgspec.DecodeError):
-            known = msgspec.json.decode((self.root / _INDEX_NAME).read_bytes(), type=_Standing)
-        if not known.sizes.keys() <= sizes.keys():
-            known = _Standing()
-        if unread := [matrix_id for matrix_id, size in sizes.items() if known.sizes.get(matrix_id) != size]:
-            for matrix in filter(None, map(self.read, unread)):
+        index = _CellIndex()
+        with suppress(OSError, msgspec.DecodeError):  # a missing or damaged index is rebuilt
+            index = msgspec.json.decode((self.root / _INDEX_NAME).read_bytes(), type=_CellIndex)
+        if index.sizes.keys() - sizes.keys():  # a journal has been removed
+            index = _CellIndex()
+
+        unread = [matrix_id for matrix_id, size in sizes.items() if index.sizes.get(matrix_id) != size]
+        if not unread:
+            return index
+        for matrix_id in unread:
+            matrix = self.read(matrix_id)
+            if matrix:
                 for cell in matrix.cells:
-                    _take_in(known, cell)
-            known = _Standing(sizes, known.cells, known.verdicts)
-            with suppress(OSError):
-                write_atomically(self.root / _INDEX_NAME, msgspec.json.encode(known))
-        return known
+                    _add_to_index(index, cell)
+        index = _CellIndex(sizes, index.cells, index.verdicts)
+        try:
+            write_atomically(self.root / _INDEX_NAME, msgspec.json.encode(index))
+        except OSError:
+            logger.debug("the index of the matrices cannot be written", exc_info=True)
+        return index
 
     @contextmanager
     def journal(self, selection: str, resumed: str | None = None) -> Iterator[Journal]:
+        """Yields a new journal, or that of the matrix with the id `resumed`."""
         started = datetime.now(UTC)
         path = self.path(resumed or name_after(self.ids(), started))
         latest = max((cell.sort_time for cell in self.standing().values()), default=None)
@@ -192,7 +238,8 @@ class Matrices:
             if resumed:
                 os.write(descriptor, b"\n")  # ends a line that was cut short
         except OSError as error:
-            raise FarmFault(f"{path} cannot be written: {error.strerror}") from None
+            raise FarmFault(f"{path} cannot be written: {error.strerror}") from error
+        logger.debug("writing the matrix to %s", path)
         try:
             journal = Journal(path, descriptor, latest)
             if not resumed:
@@ -202,23 +249,31 @@ class Matrices:
             os.close(descriptor)
 
 
-def _take_in(standing: _Standing, cell: Cell) -> None:
-    earlier = standing.cells.get(cell.key)
-    if earlier and (cell.out_of_time or (earlier.sort_time > cell.sort_time and earlier.has_verdict)):
+def _add_to_index(index: _CellIndex, cell: Cell) -> None:
+    """Makes `cell` the latest of its key, unless it was never run or the index has a later verdict."""
+    known = index.cells.get(cell.key)
+    if known and cell.out_of_time:
+        return
+    if known and known.has_verdict and known.sort_time > cell.sort_time:
         return
     if cell.has_verdict:
-        standing.verdicts.pop(cell.key, None)
-    elif earlier and earlier.has_verdict:
-        standing.verdicts[cell.key] = earlier
-    standing.cells[cell.key] = cell
+        index.verdicts.pop(cell.key, None)
+    elif known and known.has_verdict:
+        index.verdicts[cell.key] = known
+    index.cells[cell.key] = cell
 
 
-def _read_lines(path: Path) -> Iterator[Opening | Cell | Closing]:
+def _read_lines(path: Path) -> list[Opening | Cell | Closing]:
+    """Returns the whole lines of a journal. Raises BadInput if it has a newer format."""
     decoder = msgspec.json.Decoder(Opening | Cell | Closing)
+    lines = []
     with suppress(FileNotFoundError), path.open("rb") as file:
         for text in file:
-            with suppress(msgspec.DecodeError):
+            try:
                 line = decoder.decode(text)
-                if isinstance(line, Opening) and line.format > FORMAT:
-                    raise BadInput(f"format {line.format} is newer than this reprofarm reads; upgrade it", file=path)
-                yield line
+            except msgspec.DecodeError:
+                continue
+            if isinstance(line, Opening):
+                check_format(line.format, FORMAT, path)
+            lines.append(line)
+    return lines

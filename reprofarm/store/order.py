@@ -1,7 +1,7 @@
-"""The times that put stored things in order.
+"""The timestamps that put stored runs, matrices and answers in order.
 
-Such a time is the clock's, unless something was stored under a clock that was ahead. It is then just after that thing's
-time, so that what is stored later always sorts later.
+A timestamp is the clock's time, unless something was stored while the clock was ahead. It is then just after that
+earlier timestamp, so that what is stored later always sorts later.
 """
 
 import re
@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime, timedelta
 
-_TICK = timedelta(milliseconds=1)  # the finest that a run's id tells apart
+_TICK = timedelta(milliseconds=1)  # the resolution of a run's id
 _TIME = re.compile(r"[0-8]\d{7}T\d{6}\.\d{3,6}Z")
 
 
@@ -21,14 +21,16 @@ def time_after(earlier: datetime | None, now: datetime) -> datetime:
 
 
 def latest_time(names: Iterable[str]) -> datetime | None:
-    """Returns the latest time that begins one of the names. Other names are the user's own, and are passed over."""
+    """Returns the latest time that begins one of the names. Other names are the user's own, and are ignored."""
     for name in sorted(names, reverse=True):
-        if written := _TIME.match(name):
+        match = _TIME.match(name)
+        if match:
             with suppress(ValueError):
-                return datetime.fromisoformat(written[0])
+                return datetime.fromisoformat(match[0])
     return None
 
 
 def name_after(names: Iterable[str], now: datetime) -> str:
-    """Returns a time as a file's name, which sorts after all of `names`."""
-    return f"{time_after(latest_time(names), now):%Y%m%dT%H%M%S.%f}Z"
+    """Returns a time as a file name that sorts after all of `names`."""
+    timestamp = time_after(latest_time(names), now)
+    return f"{timestamp:%Y%m%dT%H%M%S.%f}Z"

@@ -1,4 +1,4 @@
-"""What is kept of one run, as `result.json`."""
+"""What is stored of runs: the `Result` of one, which is its `result.json`, and the `Summary` of several."""
 
 from datetime import datetime
 from typing import Literal
@@ -11,6 +11,7 @@ from reprofarm.store.inputs import RunInputs
 from reprofarm.value import Value
 from reprofarm.verdict.evidence import Evidence
 from reprofarm.verdict.outcome import Failure, Verdict
+from reprofarm.verdict.rates import Rate
 
 FORMAT = 1
 
@@ -24,7 +25,7 @@ class Drift(Value, frozen=True):
 
 
 class Timings(Value, frozen=True):
-    """Seconds."""
+    """How long each part of a run took, in seconds."""
 
     build: float = 0
     wait: float = 0  # for devices
@@ -33,6 +34,8 @@ class Timings(Value, frozen=True):
 
 
 class Result(Value, frozen=True, kw_only=True):
+    """One stored run: its verdict, where and with what it ran, and the evidence to judge it again."""
+
     format: int = FORMAT
     id: str
     scenario: str
@@ -61,6 +64,60 @@ class Result(Value, frozen=True, kw_only=True):
     as_run: Setup  # with the change applied
 
 
+class PassedOver(Value, frozen=True):
+    """A setup that a study did not use, and why."""
+
+    setup: str
+    reason: str
+
+
+class Probing(Value, frozen=True):
+    """How many probes a run made, how many passed, and how long they took."""
+
+    made: int
+    passed: int
+    median_seconds: float
+    slowest_seconds: float
+
+
+class Summary(Value, frozen=True, kw_only=True):
+    """The runs of one trial: the answer of `repro`, and the core of a matrix cell.
+
+    The counts and the warnings cover all the runs. The other fields are those of the representative run `id`: the
+    first that reproduced the bug, else the first that failed differently, else the first clean one.
+    """
+
+    scenario: str
+    setup: str
+    stand_in: str | None
+    id: str
+    verdict: Verdict
+    reason: str
+    runs: int
+    seen: int
+    errors: int  # faults of the farm, which are not among `runs`
+    rate: Rate | None
+    failure: Failure | None
+    runner: str | None
+    devices: tuple[Device, ...]
+    driver: str | None
+    log: str | None
+    failure_line: int | None
+    change: str | None
+    assumed: tuple[str, ...]
+    warnings: tuple[str, ...]
+    passed_over: tuple[PassedOver, ...]
+    kernel_lines: tuple[str, ...]
+    probes: Probing | None
+    caches: str | None  # warm or cold
+    image: str | None
+    built: bool
+    drift: Drift | None
+    timings: Timings
+    results: tuple[str, ...]  # the id of every run
+    node: str | None = None
+
+
 def installed_digest(result: Result) -> str | None:
     """Returns a digest of the packages and models that a run got, or None if nothing was built for it.
 
@@ -69,13 +126,18 @@ def installed_digest(result: Result) -> str | None:
     environment = result.environment
     if environment is None or result.verdict in ("blocked", "error"):
         return None
-    sources = {name: (each.sha256, each.commit) for name, each in environment.lock.to_install.items()}
+    sources = {name: (package.sha256, package.commit) for name, package in environment.lock.to_install.items()}
     return digest(environment.python_version, environment.packages, sources, result.revisions)
 
 
 def drift_between(reported: dict[str, str], installed: dict[str, str]) -> Drift:
-    return Drift(
-        changed={name: (was, installed[name]) for name, was in reported.items() if installed.get(name, was) != was},
-        missing={name: version for name, version in reported.items() if name not in installed},
-        extra={name: version for name, version in installed.items() if name not in reported},
-    )
+    """Returns how the installed packages differ from the reported ones. Both map a name to a version."""
+    changed = {}
+    missing = {}
+    for name, version in reported.items():
+        if name not in installed:
+            missing[name] = version
+        elif installed[name] != version:
+            changed[name] = (version, installed[name])
+    extra = {name: version for name, version in installed.items() if name not in reported}
+    return Drift(changed=changed, missing=missing, extra=extra)

@@ -16,21 +16,25 @@ from reprofarm.redaction import Redactor
 from reprofarm.scenario.changes import describe_change
 from reprofarm.scenario.secrets import secrets_of_files, secrets_of_setup
 from reprofarm.store.inputs import RunInputs
-from reprofarm.store.present import copied_files_digest
 from reprofarm.store.result import Result, installed_digest
-from reprofarm.store.results import RESULT_NAME, Results
+from reprofarm.store.results import RESULT_NAME, Results, copied_files_digest
 from reprofarm.value import Value
+from reprofarm.verbose import get_logger
 from reprofarm.verdict.outcome import Verdict
 
+logger = get_logger(__name__)
+
 INDEX_NAME = ".runs.index"
-_RECIPE = f"6 {VERSION}"
+_INDEX_VERSION = f"6 {VERSION}"  # raise the number when `IndexedRun` changes, so that the index is rebuilt
 _RUN_ID = re.compile(r"\d{8}T\d{6}\.\d{3}Z-")
-_LONGEST_GIST = 400
+_MAX_GIST_LENGTH = 400
 
 
 class IndexedRun(Value, frozen=True, array_like=True, gc=False):
+    """What the dashboard and `gc` need to know of a run without opening its result."""
+
     id: str
-    stamp: str  # of its result.json, when it was read
+    stamp: str  # the size and time of its result.json, when it was read
     scenario: str
     setup: str
     verdict: Verdict
@@ -46,78 +50,101 @@ class IndexedRun(Value, frozen=True, array_like=True, gc=False):
     installed: str | None  # see `installed_digest`
     gist: str  # its failure, or why it has no verdict
     revisions: tuple[str, ...]  # of the models that it was given
-    secrets: tuple[str, ...]  # of its setup, for views to keep out
+    secrets: tuple[str, ...]  # of its setup, which views must not show
 
     @property
     def has_verdict(self) -> bool:
+        """Whether the run was judged."""
         return self.verdict not in ("blocked", "error")
 
 
-class Indexed(NamedTuple):
+class RunIndex(NamedTuple):
+    """All stored runs."""
+
     runs: list[IndexedRun]  # oldest first
-    damaged: list[str]  # each names its file
+    damaged: list[str]  # a message for each run that cannot be read, which names its file
 
 
-class _Stored(Value, frozen=True):
-    recipe: str
+class _IndexFile(Value, frozen=True):
+    recipe: str  # see `_INDEX_VERSION`
     runs: list[IndexedRun]
 
 
-def index_runs(results: Results) -> Indexed:
-    """Reads only what is new or was changed. Where the index cannot be written, it is merely slower."""
-    known, indexed = _load(results), Indexed([], [])
-    for run_id in filter(str.isprintable, results.ids()):
+def index_runs(results: Results) -> RunIndex:
+    """Returns all stored runs, reading only those that are new or have changed.
+
+    If the index cannot be written, the next call is slower but still correct.
+    """
+    known = _load_index(results)
+    index = RunIndex([], [])
+    for run_id in results.ids():
+        if not run_id.isprintable():
+            continue
         try:
-            if stamp := _stamp(results, run_id):
-                run = known.get(run_id)
-                indexed.runs.append(run if run and run.stamp == stamp else _read(results, run_id, stamp))
+            stamp = _file_stamp(results, run_id)
+            if stamp is None:
+                continue
+            run = known.get(run_id)
+            if run is None or run.stamp != stamp:
+                run = _index_run(results, run_id, stamp)
+            index.runs.append(run)
         except BadInput as error:
-            indexed.damaged.append(str(error))
-    if indexed.runs != list(known.values()):
-        with suppress(OSError):
-            write_atomically(results.root / INDEX_NAME, msgspec.msgpack.encode(_Stored(_RECIPE, indexed.runs)))
-    return indexed
+            index.damaged.append(str(error))
+    if index.runs != list(known.values()):
+        _save_index(results, index.runs)
+    return index
 
 
-def hardware_of(result: Result) -> str:
-    if result.devices:
-        device = result.devices[0]
-        return device.model or device.arch or device.vendor or "unknown device"
-    asked = result.as_run.hardware
-    return (asked.model or asked.arch or asked.vendor or "any device") if asked else "CPU"
+def read_run(results: Results, run_id: str) -> Result:
+    """Returns a stored run. Raises BadInput if it is gone or damaged, also if it is not UTF-8."""
+    try:
+        return results.read(run_id)
+    except UnicodeDecodeError as error:
+        raise BadInput("is damaged: it is not UTF-8", file=results.root / run_id / RESULT_NAME) from error
 
 
-def _load(results: Results) -> dict[str, IndexedRun]:
-    with suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):
-        stored = msgspec.msgpack.decode((results.root / INDEX_NAME).read_bytes(), type=_Stored)
-        if stored.recipe == _RECIPE:
+def _load_index(results: Results) -> dict[str, IndexedRun]:
+    with suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):  # a missing or damaged index is rebuilt
+        stored = msgspec.msgpack.decode((results.root / INDEX_NAME).read_bytes(), type=_IndexFile)
+        if stored.recipe == _INDEX_VERSION:
             return {run.id: run for run in stored.runs}
     return {}
 
 
-def _stamp(results: Results, run_id: str) -> str | None:
-    """None for a folder of the user's own, and for a run that `gc` has just removed."""
+def _save_index(results: Results, runs: list[IndexedRun]) -> None:
+    try:
+        write_atomically(results.root / INDEX_NAME, msgspec.msgpack.encode(_IndexFile(_INDEX_VERSION, runs)))
+    except OSError:
+        logger.debug("the index of the runs cannot be written", exc_info=True)
+
+
+def _file_stamp(results: Results, run_id: str) -> str | None:
+    """Returns the size and time of a run's result.json.
+
+    Returns None for a folder of the user's own, and for a run that `gc` has just removed.
+    """
     folder = f"{results.root}/{run_id}"
     try:
         status = os.stat(f"{folder}/{RESULT_NAME}")
     except OSError as error:
         if _RUN_ID.match(run_id) and os.path.isdir(folder):
-            raise BadInput(f"cannot be read: {error.strerror}", file=results.root / run_id / RESULT_NAME) from None
+            raise BadInput(f"cannot be read: {error.strerror}", file=results.root / run_id / RESULT_NAME) from error
         return None
     return f"{status.st_size} {status.st_mtime_ns}"
 
 
-def read_run(results: Results, run_id: str) -> Result:
-    try:
-        return results.read(run_id)
-    except UnicodeDecodeError:
-        raise BadInput("is damaged: it is not UTF-8", file=results.root / run_id / RESULT_NAME) from None
-
-
-def _read(results: Results, run_id: str, stamp: str) -> IndexedRun:
+def _index_run(results: Results, run_id: str, stamp: str) -> IndexedRun:
     result = read_run(results, run_id)
-    gist = "" if result.verdict == "clean" else str(result.failure or result.reason)
-    secrets = secrets_of_setup(result.as_run) | secrets_of_files(results.root / run_id / "scenario")
+    scenario_copy = results.root / run_id / "scenario"
+    secrets = secrets_of_setup(result.as_run) | secrets_of_files(scenario_copy)
+    gist = ""
+    if result.verdict != "clean":
+        gist = str(result.failure or result.reason)
+    # Redacted before it is cut, since half a secret would not be recognized.
+    gist = Redactor(secrets).text(gist)[:_MAX_GIST_LENGTH]
+    copied_files = None
+    if result.inputs is None:
+        copied_files = copied_files_digest(scenario_copy)
     return IndexedRun(
         id=run_id,
         stamp=stamp,
@@ -126,15 +153,26 @@ def _read(results: Results, run_id: str, stamp: str) -> IndexedRun:
         verdict=result.verdict,
         started=result.started,
         seconds=result.timings.run,
-        hardware=hardware_of(result),
+        hardware=_hardware_label(result),
         has_stand_in=bool(result.stand_in),
         change=describe_change(result.change) if result.change else None,
         definition=digest(replace(result.as_run, fixes={})),
         inputs=result.inputs,
-        copied_files=None if result.inputs else copied_files_digest(results.root / run_id / "scenario"),
+        copied_files=copied_files,
         runner=result.runner,
         installed=installed_digest(result),
-        gist=Redactor(secrets).text(gist)[:_LONGEST_GIST],  # half a secret would not be known for one
+        gist=gist,
         revisions=tuple(result.revisions.values()),
         secrets=tuple(sorted(secrets)),
     )
+
+
+def _hardware_label(result: Result) -> str:
+    """Returns the kind of device that a run got, or else the kind that it asked for."""
+    if result.devices:
+        device = result.devices[0]
+        return device.model or device.arch or device.vendor or "unknown device"
+    request = result.as_run.hardware
+    if request is None:
+        return "CPU"
+    return request.model or request.arch or request.vendor or "any device"

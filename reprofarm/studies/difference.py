@@ -1,8 +1,8 @@
-"""What differs between two runs: packages, image, driver, device, environment, failure."""
+"""Finds what differs between two runs: packages, variables, image, driver, devices and failure."""
 
-import re
 from collections.abc import Mapping
 
+from reprofarm.environment.patches import patched_paths
 from reprofarm.hardware.devices import describe_devices
 from reprofarm.redaction import remember
 from reprofarm.scenario.secrets import secrets_of_setup
@@ -10,17 +10,20 @@ from reprofarm.store.result import Result
 from reprofarm.value import Value
 from reprofarm.verdict.outcome import Failure
 
-_PATCHED_FILE = re.compile(r"^\+\+\+ (?:b\/)?(\S+)", re.MULTILINE)
-Sides = tuple[str | None, str | None]  # None: that side has none
+Sides = tuple[str | None, str | None]  # a value in the first run and in the second; None where it has none
 
 
 class Difference(Value, frozen=True):
+    """How the environments of two runs differ."""
+
     packages: dict[str, Sides] = {}
     env: dict[str, Sides] = {}
-    other: dict[str, Sides] = {}  # by the names in `_circumstances`
+    other: dict[str, Sides] = {}  # by the names in `_other_facts`
 
 
 class RunDifference(Difference, frozen=True, kw_only=True):
+    """The answer of `diff`: how two runs differ in their environments and in their verdicts."""
+
     runs: tuple[str, str]
     verdicts: tuple[str, str]
     failures: tuple[Failure | None, Failure | None]
@@ -28,56 +31,80 @@ class RunDifference(Difference, frozen=True, kw_only=True):
 
 
 def compare_runs(first: Result, second: Result) -> RunDifference:
+    """Returns all that differs between two stored runs."""
     remember(secrets_of_setup(first.as_run) | secrets_of_setup(second.as_run))
     difference = environment_difference(first, second)
-    prints = [result.failure and result.failure.fingerprint for result in (first, second)]
     return RunDifference(
         difference.packages,
         difference.env,
-        _differing(_identity(first), _identity(second)) | difference.other,
+        differing_values(_identity(first), _identity(second)) | difference.other,
         runs=(first.id, second.id),
         verdicts=(first.verdict, second.verdict),
         failures=(first.failure, second.failure),
-        same_failure=prints[0] == prints[1],
+        same_failure=_fingerprint(first) == _fingerprint(second),
     )
-
-
-def _identity(result: Result) -> dict[str, str | None]:
-    image = result.environment.image if result.environment else None
-    return {"scenario": result.scenario, "setup": result.setup, "stand_in": result.stand_in, "image_id": image}
 
 
 def environment_difference(first: Result, second: Result) -> Difference:
+    """Returns how the environments of two runs differ."""
     return Difference(
-        packages=_differing(_packages(first), _packages(second)),
-        env=_differing(_variables(first), _variables(second)),
-        other=_differing(_circumstances(first), _circumstances(second)),
+        packages=differing_values(packages_of(first), packages_of(second)),
+        env=differing_values(_variables(first), _variables(second)),
+        other=differing_values(_other_facts(first), _other_facts(second)),
     )
 
 
-def _differing(first: Mapping[str, str | None], second: Mapping[str, str | None]) -> dict[str, Sides]:
-    return {name: sides for name in {**first, **second} if len(set(sides := (first.get(name), second.get(name)))) > 1}
+def differing_values(first: Mapping[str, str | None], second: Mapping[str, str | None]) -> dict[str, Sides]:
+    """Returns both values of each name whose values differ."""
+    differing = {}
+    for name in {**first, **second}:
+        if first.get(name) != second.get(name):
+            differing[name] = (first.get(name), second.get(name))
+    return differing
 
 
-def _packages(result: Result) -> dict[str, str]:
-    return result.environment.packages if result.environment else {}
+def packages_of(result: Result) -> dict[str, str]:
+    """Returns the version of each package that a run had. It is empty if nothing was built for the run."""
+    if result.environment is None:
+        return {}
+    return result.environment.packages
+
+
+def _fingerprint(result: Result) -> str | None:
+    if result.failure is None:
+        return None
+    return result.failure.fingerprint
+
+
+def _identity(result: Result) -> dict[str, str | None]:
+    facts = {"scenario": result.scenario, "setup": result.setup, "stand_in": result.stand_in, "image_id": None}
+    if result.environment:
+        facts["image_id"] = result.environment.image
+    return facts
 
 
 def _variables(result: Result) -> dict[str, str]:
     return {name: "(unset)" if value is None else value for name, value in result.as_run.env.items()}
 
 
-def _circumstances(result: Result) -> dict[str, str | None]:
-    setup, built = result.as_run, result.environment
+def _other_facts(result: Result) -> dict[str, str | None]:
+    setup = result.as_run
+    base = None
+    python = None
+    if result.environment:
+        base = result.environment.base
+        python = result.environment.python_version
+    patched_files = [path for patch in setup.patches for path in patched_paths(patch)]
+    assets = [f"{address} at {mount}" for mount, address in setup.assets.items()]
     return {
         "image": setup.image,
-        "base": built.base if built else None,
-        "python": built.python_version if built else None,
+        "base": base,
+        "python": python,
         "apt": ", ".join(setup.apt) or None,
         "build": "; ".join(setup.build) or None,
-        "patch": ", ".join(file for patch in setup.patches for file in _PATCHED_FILE.findall(patch)) or None,
+        "patch": ", ".join(patched_files) or None,
         "launch": setup.launch,
-        "assets": ", ".join(f"{address} at {mount}" for mount, address in setup.assets.items()) or None,
+        "assets": ", ".join(assets) or None,
         "revisions": ", ".join(result.revisions.values()) or None,
         "runner": result.runner,
         "devices": describe_devices(result.devices) or None,

@@ -1,4 +1,4 @@
-"""A workspace with its pool and its results: what every study starts from."""
+"""A workspace with its pool and its results. Every study starts from one."""
 
 import os
 import threading
@@ -13,49 +13,80 @@ from reprofarm.scenario.messages import quoted, suggestion
 from reprofarm.scenario.pool import Pool, RunnerConfig
 from reprofarm.scenario.workspace import Workspace
 from reprofarm.store.results import Results
+from reprofarm.verbose import get_logger
 
-# Without a pool file, both can be named.
-_DOCKER, _PROCESS = RunnerConfig("local"), RunnerConfig("process", "process")
+logger = get_logger(__name__)
+
+# Without a pool file, `--runner` can name either of these.
+_DEFAULT_RUNNER = RunnerConfig("local")
+_FALLBACK_RUNNER = RunnerConfig("process", "process")
 
 
 class Farm:
+    """A workspace's scenarios, the runners of its pool, and its stored results.
+
+    Pass a farm to `repro`, `verify` or `matrix`. Creating one reads no file and contacts no machine. The pool file is
+    read once, on first use, and each runner remembers the hardware that it found. So create a new farm after the pool
+    has changed.
+
+    Attributes:
+        workspace: The folder with `scenarios/`, `images/` and `results/`. By default it is the one that
+            `Workspace.find` finds.
+        progress: Receives notes and steps while a study works. By default they are discarded.
+        results: The stored runs.
+        cancelled: Set this event, from any thread, to stop the runs in progress.
+    """
+
     def __init__(self, workspace: Workspace | None = None, progress: Progress | None = None) -> None:
         self.workspace = workspace or Workspace.find()
         self.progress = progress or Progress()
         self.results = Results(self.workspace.results)
         self.cancelled = threading.Event()
         self._runners: dict[str, Runner] = {}
-        self._making = threading.Lock()
+        self._runners_lock = threading.Lock()
 
     @cached_property
     def pool(self) -> Pool:
+        """The workspace's pool file, or the default pool if there is none. Raises BadInput if the file is wrong."""
         return self.workspace.pool()
 
     def runners(self, name: str | None = None) -> list[Runner]:
-        """The named runner, or all in the pool's order."""
-        with self._making:
-            return [self._runner(config) for config in (self._unnamed if name is None else self._named(name))]
+        """Returns the runner with this name, or all runners in the pool's order.
+
+        Without a pool file that is this machine's Docker engine, or the process runner if there is no engine.
+        Raises BadInput if the pool has no runner of that name.
+        """
+        with self._runners_lock:
+            if name is not None:
+                return [self._runner(self._config_named(name))]
+            return [self._runner(config) for config in self._all_configs]
 
     @cached_property
     def _has_pool_file(self) -> bool:
-        files = (self.workspace.root / name for name in ("pool.yaml", "pool.yml"))
-        return bool(os.environ.get("REPROFARM_POOL")) or any(map(os.path.lexists, files))
+        if os.environ.get("REPROFARM_POOL"):
+            return True
+        return any(os.path.lexists(self.workspace.root / name) for name in ("pool.yaml", "pool.yml"))
 
     @cached_property
-    def _unnamed(self) -> tuple[RunnerConfig, ...]:
-        if self.pool.runners != (_DOCKER,) or self._has_pool_file or not (why := why_no_engine()):
+    def _all_configs(self) -> tuple[RunnerConfig, ...]:
+        if self.pool.runners != (_DEFAULT_RUNNER,) or self._has_pool_file:
             return self.pool.runners
-        self.progress.note(f"Using the process runner, as {why} and there is no pool file.")
-        return (_PROCESS,)
+        reason = why_no_engine()
+        if not reason:
+            return self.pool.runners
+        self.progress.note(f"Using the process runner, as {reason} and there is no pool file.")
+        return (_FALLBACK_RUNNER,)
 
-    def _named(self, name: str) -> tuple[RunnerConfig]:
-        known = {config.name: config for config in self.pool.runners}
-        known = known if self._has_pool_file else {_PROCESS.name: _PROCESS, **known}
-        if name not in known:
-            raise BadInput(f"the pool has no runner {quoted(name)}; {suggestion(name, known)}")
-        return (known[name],)
+    def _config_named(self, name: str) -> RunnerConfig:
+        configs = {config.name: config for config in self.pool.runners}
+        if not self._has_pool_file:
+            configs = {_FALLBACK_RUNNER.name: _FALLBACK_RUNNER, **configs}
+        if name not in configs:
+            raise BadInput(f"the pool has no runner {quoted(name)}", hint=suggestion(name, configs))
+        return configs[name]
 
     def _runner(self, config: RunnerConfig) -> Runner:
         if config.name not in self._runners:
+            logger.debug("the pool has the runner %s, of the engine %s", config.name, config.engine)
             self._runners[config.name] = make_runner(config, self.pool, self.workspace.images, self.progress)
         return self._runners[config.name]

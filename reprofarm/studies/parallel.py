@@ -1,11 +1,10 @@
-"""Several runs at once: how many fit, and threads that Ctrl-C can end."""
+"""Runs several things at once: decides how many fit, and runs them in threads that Ctrl-C can end."""
 
 import os
 import queue
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 from reprofarm.hardware.devices import Machine
 from reprofarm.hardware.selection import choose
@@ -13,74 +12,95 @@ from reprofarm.runners.base import Runner
 from reprofarm.scenario.schema import Hardware, Setup
 
 # Each further point of a round shortens a search less, and is one more environment on the disk.
-MAX_DEFAULT_WIDTH = 8
-# A run notices a cancellation when its agent next speaks. A build does not, but its container ends with the process.
-WIND_DOWN_SECONDS = 10
+MAX_DEFAULT_JOBS = 8
+# How long cancelled work gets to end. A run notices a cancellation at its agent's next message. A build does not
+# notice it, but its container ends with this process.
+SHUTDOWN_SECONDS = 10
 
 
-def room_for(setup: Setup, runner: Runner, jobs: int | None = None) -> int:
-    """How many runs of the setup to start at once. `jobs` replaces the default, but not a limit."""
-    cores, slots, bug = len(os.sched_getaffinity(0)), runner.config.slots, setup.expect.bug
+def max_parallel(setup: Setup, runner: Runner, jobs: int | None = None) -> int:
+    """Returns how many runs of the setup to start at once. `jobs` replaces the default, but cannot exceed a limit."""
+    cores = len(os.sched_getaffinity(0))
+    slots = runner.config.slots
     if setup.hardware:
-        fitting = sum(_requests_that_fit(machine, setup.hardware) for machine in runner.machines())
-        default, limit = fitting, min(fitting, slots or fitting)
+        fitting = sum(_count_fitting_requests(machine, setup.hardware) for machine in runner.machines())
+        default = fitting
+        limit = min(fitting, slots or fitting)
     else:
-        # A search gains nothing from runs that wait for a core: it would do better to wait for their answers.
-        default, limit = slots or cores, slots or 2 * cores
+        # A search gains nothing from runs that wait for a core. It does better to wait for the earlier answers.
+        default = slots or cores
+        limit = slots or 2 * cores
+
+    # The load of another run must not be mistaken for slowness or a hang.
+    bug = setup.expect.bug
     if bug.metric and not setup.hardware:
         limit = 1
     elif bug.hang or bug.metric:
-        limit = min(limit, cores // 2)  # a neighbour's load must not pass for the bug
-    return max(1, min(jobs or min(default, slots or MAX_DEFAULT_WIDTH), limit))
+        limit = min(limit, cores // 2)
+
+    wanted = jobs or min(default, slots or MAX_DEFAULT_JOBS)
+    return max(1, min(wanted, limit))
 
 
-def _requests_that_fit(machine: Machine, request: Hardware) -> int:
+def _count_fitting_requests(machine: Machine, request: Hardware) -> int:
+    """Returns how many runs with this request the machine can hold at once."""
     busy: set[str] = set()
-    fitting = 0
-    while (devices := choose(machine, request, busy)) and not (request.exclusive and fitting):
+    count = 0
+    while devices := choose(machine, request, busy):
         busy |= {device.render for device in devices}
-        fitting += 1
-    return fitting
+        count += 1
+        if request.exclusive:
+            break
+    return count
 
 
-def side_by_side(tasks: Sequence[Callable[[], None]], width: int, cancelled: threading.Event) -> None:
-    """Raises the first error, after the tasks under way have ended. Ctrl-C sets `cancelled`."""
-    waiting: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+def run_parallel(tasks: Sequence[Callable[[], None]], jobs: int, cancelled: threading.Event) -> None:
+    """Calls the tasks in order, at most `jobs` at once.
+
+    After an error no further task starts, and the first error is raised once the running tasks have ended.
+    Ctrl-C sets `cancelled`.
+    """
+    pending: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
     for task in tasks:
-        waiting.put(task)
+        pending.put(task)
     errors: list[Exception] = []
 
     def work(done: threading.Event) -> None:
         try:
-            with suppress(queue.Empty):
-                while not (errors or cancelled.is_set()):
-                    waiting.get_nowait()()
+            while not errors and not cancelled.is_set():
+                next_task = pending.get_nowait()
+                next_task()
+        except queue.Empty:
+            pass
         except Exception as error:  # noqa: BLE001 - raised again in the caller's thread
             errors.append(error)
         finally:
             done.set()
 
-    endings = [threading.Event() for _ in range(min(width, len(tasks)))]
-    if len(endings) == 1:
-        work(endings[0])
+    done_events = [threading.Event() for _ in range(min(jobs, len(tasks)))]
+    if len(done_events) == 1:
+        work(done_events[0])
     else:
-        _in_threads(work, endings, cancelled)
+        _run_in_threads(work, done_events, cancelled)
     if errors:
         raise errors[0]
 
 
-def _in_threads(
-    work: Callable[[threading.Event], None], endings: Sequence[threading.Event], cancelled: threading.Event
+def _run_in_threads(
+    work: Callable[[threading.Event], None], done_events: Sequence[threading.Event], cancelled: threading.Event
 ) -> None:
-    """Waits on events, since an interrupted `join` takes its thread for ended."""
+    """Starts a thread for each event, and waits until each has set its event.
+
+    It does not use `Thread.join`, which marks a thread as ended when Ctrl-C interrupts it.
+    """
     try:
-        for done in endings:
+        for done in done_events:
             threading.Thread(target=work, args=(done,), daemon=True).start()
-        for done in endings:
+        for done in done_events:
             done.wait()
     except KeyboardInterrupt:
         cancelled.set()
-        deadline = time.monotonic() + WIND_DOWN_SECONDS
-        for done in endings:
+        deadline = time.monotonic() + SHUTDOWN_SECONDS
+        for done in done_events:
             done.wait(max(0, deadline - time.monotonic()))
         raise

@@ -1,85 +1,142 @@
-"""Chooses the setup and the runner: the first setup in the file that the pool can run."""
+"""Chooses the setup and the runner for a study: the first setup in the scenario's file that the pool can run."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from reprofarm.environment.images.bases import NoBaseImage
 from reprofarm.errors import Blocked, FarmFault
 from reprofarm.hardware.selection import describe
 from reprofarm.runners.base import Runner
-from reprofarm.scenario.changes import apply_change
 from reprofarm.scenario.schema import Change, Scenario, Setup
-from reprofarm.store.result import Result
-from reprofarm.store.summary import PassedOver
+from reprofarm.store.result import PassedOver, Result
 from reprofarm.studies.farm import Farm
-from reprofarm.studies.trial import Trial, store_unstarted_run
+from reprofarm.studies.trial import Trial, store_unstarted_run, with_change
+from reprofarm.verbose import get_logger
 
-Candidate = tuple[Setup, Change | None]
+logger = get_logger(__name__)
+
+
+class Candidate(NamedTuple):
+    """A setup that a study could use, and the change to apply to it."""
+
+    setup: Setup
+    change: Change | None = None
 
 
 class NoRunner(Blocked):
-    """No runner has the hardware, the grants or the assets, or the setup is not whole yet."""
+    """No runner has the hardware, the grants or the assets that a setup needs, or the setup is incomplete."""
 
 
 def place(
     farm: Farm, scenario: Scenario, candidates: Sequence[Candidate], runner: str | None
 ) -> tuple[Trial | Result, tuple[PassedOver, ...]]:
-    """A trial that is ready to run, or the stored reason why there is none; and why earlier setups would not do."""
+    """Builds the first of the candidates that the pool can run, on the named `runner` or on any.
+
+    Returns a Trial that is ready to run, and the earlier setups that were passed over. If nothing can run, a stored
+    `blocked` or `error` Result that says why takes the Trial's place.
+    """
     runners = farm.runners(runner)
-    passed: list[PassedOver] = []
-    for index, (setup, change) in enumerate(candidates, 1):
+    passed_over: list[PassedOver] = []
+    for number, (setup, change) in enumerate(candidates, 1):
+        logger.debug("%s: considering the setup %s (%d of %d)", scenario.name, setup.name, number, len(candidates))
         try:
-            return first_supporting(farm, scenario, setup, change, runners), tuple(passed)
-        except (Blocked, FarmFault) as problem:
-            # A change that does not install is the user's to mend: trying it on another setup would only hide that.
-            is_the_setups = isinstance(problem, NoRunner | NoBaseImage) or (isinstance(problem, Blocked) and not change)
-            if index == len(candidates) or not is_the_setups:
-                return store_unstarted_run(farm, scenario, setup, change, problem), tuple(passed)
-            passed.append(PassedOver(setup.name, str(problem)))
-            farm.progress.note(f"Passing over the setup '{setup.name}': {problem}")
+            trial = first_supporting(farm, scenario, setup, change, runners)
+        except (Blocked, FarmFault) as error:
+            is_last = number == len(candidates)
+            if is_last or not _another_setup_may_help(error, change):
+                return store_unstarted_run(farm, scenario, setup, change, error), tuple(passed_over)
+            logger.debug("passing over the setup %s", setup.name, exc_info=True)
+            farm.progress.note(f"Passing over the setup '{setup.name}': {error}")
+            passed_over.append(PassedOver(setup.name, str(error)))
+        else:
+            logger.debug("%s: chose the setup %s on the runner %s", scenario.name, setup.name, trial.runner.config.name)
+            return trial, tuple(passed_over)
     raise ValueError("there is no setup to place")
+
+
+def _another_setup_may_help(error: Blocked | FarmFault, change: Change | None) -> bool:
+    if isinstance(error, NoRunner | NoBaseImage):
+        return True
+    # A change that does not install is for the user to correct. Trying it on another setup would only hide that.
+    return isinstance(error, Blocked) and change is None
 
 
 def first_supporting(
     farm: Farm, scenario: Scenario, setup: Setup, change: Change | None, runners: Sequence[Runner]
 ) -> Trial:
-    """Builds on the first runner that fits, and on the next only if that one's engine or images fail it."""
-    *earlier, last = supporting_runners(apply_change(setup, change) if change else setup, runners)
+    """Builds the setup on the best runner that supports it, and returns the Trial.
+
+    The next runner is tried only if this one fails, or cannot get the base image. Raises Blocked or FarmFault.
+    """
+    *earlier, last = supporting_runners(with_change(setup, change), runners)
     for runner in earlier:
         try:
             return Trial(farm, scenario, setup, change, runner)
-        except (NoBaseImage, FarmFault) as problem:
-            farm.progress.note(f"Passing over the runner '{runner.config.name}': {problem}")
+        except (NoBaseImage, FarmFault) as error:
+            logger.debug("passing over the runner %s", runner.config.name, exc_info=True)
+            farm.progress.note(f"Passing over the runner '{runner.config.name}': {error}")
     return Trial(farm, scenario, setup, change, last)
 
 
 def supporting_runners(setup: Setup, runners: Sequence[Runner]) -> list[Runner]:
-    """Real machines before stand-ins, then those with the right driver. Raises NoRunner if none fits."""
-    able = fitting_runners(setup, runners)
-    return sorted(able, key=lambda each: (each.config.stand_in_root is not None, not each.has_driver_for(setup)))
+    """Returns the runners that can run the setup, best first. Raises as `fitting_runners` does.
+
+    Real machines come before stand-ins. Within each, those with the setup's driver come first.
+    """
+
+    def rank(runner: Runner) -> tuple[bool, bool]:
+        is_stand_in = runner.config.stand_in_root is not None
+        has_other_driver = not runner.has_driver_for(setup)
+        if is_stand_in:
+            logger.debug("the runner %s has stand-in devices, so real ones are preferred", runner.config.name)
+        if has_other_driver:
+            logger.debug("the runner %s has another driver, so those with the right one come first", runner.config.name)
+        return is_stand_in, has_other_driver
+
+    return sorted(fitting_runners(setup, runners), key=rank)
 
 
 def fitting_runners(setup: Setup, runners: Sequence[Runner]) -> list[Runner]:
-    """In the pool's order. Raises NoRunner if none fits."""
-    if setup.missing:
-        raise NoRunner(f"the scenario lacks {'; '.join(setup.missing)}. Fill that in, and take it off `missing`")
-    if setup.reference and setup.reference.recorded is None and not setup.reference.is_being_recorded:
-        raise NoRunner(f"there is no {setup.reference.file} yet; make it from a good run with `record`")
-    answers = {runner: _obstacle(runner, setup) for runner in runners}
-    obstacles = {runner: answer for runner, answer in answers.items() if not isinstance(answer, FarmFault)}
-    if able := [runner for runner, why_unsupported in obstacles.items() if why_unsupported is None]:
-        return able
-    for runner, answer in answers.items():
-        if isinstance(answer, FarmFault):  # it might have fitted
-            raise FarmFault(f"the runner {runner.config.name} cannot be asked: {answer}")
-    each = "; ".join(f"{runner.config.name} {why_unsupported}" for runner, why_unsupported in obstacles.items())
+    """Returns the runners that can run the setup, in the pool's order.
+
+    Raises NoRunner if none can. Raises FarmFault instead if a runner did not answer, since that one might have fitted.
+    """
+    _check_is_complete(setup)
+    fitting = []
+    refusals = []
+    faults: dict[str, FarmFault] = {}
+    for runner in runners:
+        name = runner.config.name
+        try:
+            reason = runner.why_unsupported(setup)
+        except FarmFault as fault:
+            # One runner that does not answer must not keep a run from the others.
+            logger.debug("setup %s: the runner %s does not answer", setup.name, name, exc_info=True)
+            faults[name] = fault
+            continue
+        if reason is None:
+            logger.debug("setup %s: the runner %s can run it", setup.name, name)
+            fitting.append(runner)
+        else:
+            logger.debug("setup %s: the runner %s %s", setup.name, name, reason)
+            refusals.append(f"{name} {reason}")
+
+    if fitting:
+        return fitting
+    if faults:
+        name, cause = next(iter(faults.items()))
+        message = f"the runner {name} cannot be asked: {cause.reason}"
+        raise FarmFault(message, hint=cause.hint, output=cause.output) from cause
+    reasons = "; ".join(refusals)
     if setup.hardware and not any(runner.has_hardware(setup.hardware) for runner in runners):
-        raise NoRunner(f"no runner has {describe(setup.hardware)} ({each}); add one that does to pool.yaml")
-    raise NoRunner(f"no runner can run it: {each}")
+        raise NoRunner(f"no runner has {describe(setup.hardware)} ({reasons})", hint="add one that does to pool.yaml")
+    raise NoRunner(f"no runner can run it: {reasons}")
 
 
-def _obstacle(runner: Runner, setup: Setup) -> str | FarmFault | None:
-    """One runner that does not answer must not keep a run from the others."""
-    try:
-        return runner.why_unsupported(setup)
-    except FarmFault as fault:
-        return fault
+def _check_is_complete(setup: Setup) -> None:
+    """Raises NoRunner if the setup cannot run anywhere until its author adds something."""
+    if setup.missing:
+        raise NoRunner(f"the scenario lacks {'; '.join(setup.missing)}", hint="Fill that in, and take it off `missing`")
+    reference = setup.reference
+    if reference and reference.recorded is None and not reference.is_being_recorded:
+        raise NoRunner(f"there is no {reference.file} yet", hint="make it from a good run with `record`")

@@ -1,14 +1,13 @@
-"""Does the bug appear?"""
+"""The `repro` study: does the bug appear?"""
 
 from reprofarm.errors import BadInput
 from reprofarm.scenario.changes import merge_changes
 from reprofarm.scenario.choice import setups_with_fix
 from reprofarm.scenario.schema import Change, Setup
-from reprofarm.store.summary import Summary
+from reprofarm.store.result import Summary
 from reprofarm.studies.farm import Farm
-from reprofarm.studies.placement import place
-from reprofarm.studies.summary import summarize
-from reprofarm.studies.tally import RunCounts
+from reprofarm.studies.placement import Candidate, place
+from reprofarm.studies.run_counts import RunCounts, summarize
 from reprofarm.studies.trial import Trial
 
 MAX_REPEAT = 10_000
@@ -24,27 +23,53 @@ def repro(
     change: Change | None = None,
     repeat: int = 1,
 ) -> Summary:
-    """Runs a scenario `repeat` times, one run after another. `change` is applied on top of the named `fix`."""
+    """Runs a scenario, stores each run under `results/`, and returns their summary.
+
+    Args:
+        farm: The workspace and its pool.
+        name: The scenario's name.
+        setup: The setup to run. By default it is the first in the scenario's file that the pool can run.
+        runner: The runner to use. By default it is the first that suits the setup.
+        fix: The name of one of the setup's fixes, to run with.
+        change: A change to run with. It is applied on top of `fix`.
+        repeat: How many runs to make, one after another.
+
+    Returns:
+        A summary whose `verdict` is `reproduced`, `different` or `clean`. It is `blocked` if the pool cannot run the
+        setup, and `error` if the farm itself failed; `reason` then says why.
+
+    Raises:
+        BadInput: An argument, the scenario or the pool file is wrong.
+        FarmError: The result cannot be stored.
+    """
     if not 1 <= repeat <= MAX_REPEAT:
         raise BadInput(f"--repeat must be from 1 to {MAX_REPEAT}, not {repeat}")
     scenario = farm.workspace.scenario(name)
-    candidates = [(each, combined_change(each, fix, change)) for each in setups_with_fix(scenario, setup, fix)]
+    candidates = []
+    for candidate in setups_with_fix(scenario, setup, fix):
+        candidates.append(Candidate(candidate, combined_change(candidate, fix, change)))
+
     placed, passed_over = place(farm, scenario, candidates, runner)
-    tally = _repeated(placed, repeat) if isinstance(placed, Trial) else RunCounts(placed)
-    return summarize(tally, farm.results, passed_over)
+    if not isinstance(placed, Trial):  # it is the stored result that says why nothing can run
+        return summarize(RunCounts(placed), farm.results, passed_over)
+    return summarize(_run_repeatedly(placed, repeat), farm.results, passed_over)
 
 
 def combined_change(setup: Setup, fix: str | None, change: Change | None) -> Change | None:
+    """Returns the setup's named fix with `change` on top of it. Either may be None."""
     if fix is None:
         return change
-    return merge_changes(setup.fixes[fix], change) if change else setup.fixes[fix]
+    if change is None:
+        return setup.fixes[fix]
+    return merge_changes(setup.fixes[fix], change)
 
 
-def _repeated(trial: Trial, repeat: int) -> RunCounts:
-    """Of several runs, one that met a fault of the farm is made again."""
+def _run_repeatedly(trial: Trial, repeat: int) -> RunCounts:
+    """Makes `repeat` runs. When there are several, a run that meets a fault of the farm is made again."""
     if repeat == 1:
         return RunCounts(trial.run())
-    tally = RunCounts()
-    while tally.runs < repeat and not tally.is_hopeless:
-        tally.results.append(trial.run(f"Run {tally.runs + 1} of {repeat} ({tally.seen} seen) of"))
-    return tally
+    counts = RunCounts()
+    while counts.runs < repeat and not counts.should_stop:
+        title = f"Run {counts.runs + 1} of {repeat} ({counts.seen} seen) of"
+        counts.results.append(trial.run(title))
+    return counts

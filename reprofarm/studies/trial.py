@@ -1,12 +1,11 @@
-"""A setup and a change, built for one runner. Each `run` gives one stored Result."""
+"""One setup with one change, built for one runner. Each `Trial.run` runs it, judges it and stores a `Result`."""
 
 import os
-import threading
 import time
 from datetime import UTC, datetime
 from functools import cache
-from importlib import import_module
 from pathlib import Path
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -17,10 +16,8 @@ from reprofarm.files import digest
 from reprofarm.hardware.devices import Device
 from reprofarm.hardware.selection import describe
 from reprofarm.redaction import remember
-from reprofarm.runners.agent_client import LOG_NAME
 from reprofarm.runners.asset_stamps import asset_stamps
 from reprofarm.runners.base import Job, Runner
-from reprofarm.runners.bundle import agent_bytecode
 from reprofarm.runners.permissions import granted_assets
 from reprofarm.scenario.changes import apply_change
 from reprofarm.scenario.folder import ScenarioFiles, own_files_digest, read_files
@@ -28,18 +25,26 @@ from reprofarm.scenario.schema import Change, Hardware, Scenario, Setup
 from reprofarm.scenario.secrets import secrets_of_files
 from reprofarm.store.inputs import RunInputs, read_run_inputs
 from reprofarm.store.result import Result, Timings, drift_between
+from reprofarm.store.results import LOG_NAME
 from reprofarm.studies.effect import no_effect_sentence, unmet_pins
 from reprofarm.studies.farm import Farm
 from reprofarm.vendors import same_model
+from reprofarm.verbose import get_logger
 from reprofarm.verdict.evidence import Evidence
+from reprofarm.verdict.judge import judge
+from reprofarm.verdict.outcome import Verdict
 from reprofarm.verdict.recorded import read_recorded
 
+logger = get_logger(__name__)
+
+# The export looks for this sentence in stored results, so it cannot be reworded.
 STAND_IN_DEVICES = "Stand-in device nodes took the place of the hardware: no GPU or DCU was used."
-_MOST_BUILDS = 3
-_ASKING_SECONDS = 0.05  # about as long as this process is busy asking for a container
+_MAX_BUILDS = 3  # when the scenario's files are edited during each of them
 
 
 class Trial:
+    """A setup with an optional change, built for one runner and ready to run any number of times."""
+
     def __init__(
         self,
         farm: Farm,
@@ -49,46 +54,178 @@ class Trial:
         runner: Runner,
         files: ScenarioFiles | None = None,
     ) -> None:
-        """Builds the image. Raises Blocked or FarmFault.
+        """Builds the environment and fetches the models. Raises Blocked or FarmFault.
 
-        Every run gets the scenario's files as they are now. A trial that will be compared with another takes that
-        one's `files`, so that an edit between the two cannot pass for the effect of the change.
+        Every run gets the scenario's files as they are at this moment. A trial that will be compared with another
+        takes that one's `files`, so that an edit between the two is not mistaken for the effect of the change.
         """
-        self.farm, self.scenario, self.setup, self.change, self.runner = farm, scenario, setup, change, runner
+        self.farm = farm
+        self.scenario = scenario
+        self.setup = setup
+        self.change = change
+        self.runner = runner
         if setup.reference and setup.reference.recorded is not None:
-            read_recorded(setup.reference.recorded)  # a damaged one is refused before anything is built
-        remember(secrets_of_files(scenario.folder))
-        began = time.monotonic()
-        as_run = apply_change(setup, change) if change else setup
+            read_recorded(setup.reference.recorded)  # refuses a damaged reference before anything is built
+
+        started = time.monotonic()
+        as_run = with_change(setup, change)
         self.environment, models, self.files = self._build(as_run, files)
-        self._build_seconds = time.monotonic() - began
+        self._unreported_build_seconds = time.monotonic() - started
+        _remember_secrets(scenario.folder, self.files.digest)
+        logger.debug("%s has the environment %s", self, self.environment.image)
+
         origin = digest(os.fsencode(farm.workspace.root.resolve()), self.files.digest, runner.config.stand_in_root)
         self.job = Job(
             scenario.name, as_run, self.environment, self.files.archive, models, origin=origin, change=change
         )
-        self._inputs = read_run_inputs(
+        self._fixed_inputs = read_run_inputs(
             farm.workspace, farm.pool, scenario, setup, change, self.files.digest, runner.config.name
         )
         self._first_assets: dict[str, str | None] | None = None
 
+    def __str__(self) -> str:
+        state = "changed" if self.change else "unchanged"
+        return f"{self.scenario.name}/{self.setup.name} ({state}) on {self.runner.config.name}"
+
     def _build(
-        self, as_run: Setup, wanted: ScenarioFiles | None
+        self, as_run: Setup, required_files: ScenarioFiles | None
     ) -> tuple[Environment, dict[str, FetchedAsset], ScenarioFiles]:
-        """Build steps read the scenario's folder, so it builds again if that was edited meanwhile."""
+        """Returns the environment, the models, and the scenario's files that the runs will get."""
         folder = self.scenario.folder
-        for _ in range(_MOST_BUILDS):
-            before = own_files_digest(folder) if as_run.build else None
-            if wanted and as_run.build and before != wanted.digest:
+        # The files are read after the build, because the build writes the lock.
+        if not as_run.build:
+            environment, models = self._prepare()
+            return environment, models, required_files or read_files(folder)
+
+        # Build steps read the scenario's folder. If it is edited meanwhile, the build is repeated.
+        for _ in range(_MAX_BUILDS):
+            digest_before = own_files_digest(folder)
+            if required_files and required_files.digest != digest_before:
                 break
-            environment = self.runner.prepare(self.scenario, self.setup, self.change)
-            models = self.runner.fetch_models(self.scenario, self.setup, self.change)
-            if wanted and not as_run.build:
-                return environment, models, wanted
-            files = read_files(folder)  # only now, as the build writes the lock
-            if before in (None, files.digest):
+            _remember_secrets(folder, digest_before)
+            environment, models = self._prepare()
+            files = read_files(folder)
+            if files.digest == digest_before:
                 return environment, models, files
-            self.runner.builder.discard(environment)  # it is named for the files before the edit, but may hold the new
-        raise FarmFault("the scenario's files, which its build steps read, were edited meanwhile; run it again")
+            # The image is named for the files before the edit, but may hold the edited ones.
+            logger.debug("%s: the scenario's files were edited during the build, so its image is discarded", self)
+            self.runner.builder.discard(environment)
+        raise FarmFault("the scenario's files, which its build steps read, were edited meanwhile", hint="run it again")
+
+    def _prepare(self) -> tuple[Environment, dict[str, FetchedAsset]]:
+        environment = self.runner.prepare(self.scenario, self.setup, self.change)
+        models = self.runner.fetch_models(self.scenario, self.setup, self.change)
+        return environment, models
+
+    def run(self, title: str = "Running") -> Result:
+        """Makes one run, judges it, stores it and returns it. `title` begins the line that shows its progress.
+
+        A run that cannot start is stored too, with the verdict `blocked`, or `error` for a fault of the farm.
+        """
+        started = time.monotonic()
+        result = _new_result(self.farm, self.scenario, self.setup, self.change)
+        logger.debug("starting the run %s of %s", result.id, self)
+        # Only the first run reports the time of the build.
+        build_seconds = self._unreported_build_seconds
+        self._unreported_build_seconds = 0
+
+        with self.farm.results.draft(result.id, self.scenario, self.files) as folder:
+            inputs = self._fixed_inputs
+            try:
+                inputs = self.inputs()
+                evidence = self._run_job(inputs, folder, title)
+                result = self._with_verdict(result, evidence, folder)
+                result = replace(result, warnings=(*result.warnings, *self._asset_warnings(inputs)))
+            except (Blocked, FarmFault) as error:
+                result = _with_error(result, error)
+
+            if self.setup.snapshot:
+                result = replace(result, drift=drift_between(self.setup.snapshot, self.environment.packages))
+            total_seconds = build_seconds + time.monotonic() - started
+            timings = replace(result.timings, build=round(build_seconds, 3), total=round(total_seconds, 3))
+            result = replace(
+                result, runner=self.runner.config.name, environment=self.environment, inputs=inputs, timings=timings
+            )
+            _publish(self.farm, folder, result)
+        return result
+
+    def _run_job(self, inputs: RunInputs, folder: Path, title: str) -> Evidence:
+        """Has the runner run the job, which writes the log and the artifacts into `folder`."""
+        # The origin is part of the key of the run's caches, so changed assets get empty caches.
+        asset_paths = granted_assets(self.job.setup, self.runner.config)
+        job = replace(self.job, origin=digest(self.job.origin, inputs.assets, asset_paths))
+        with self.farm.progress.step(f"{title} {self.scenario.name} on {self.runner.config.name}"):
+            return self.runner.run(job, folder, self.farm.cancelled)
+
+    def _with_verdict(self, result: Result, evidence: Evidence, folder: Path) -> Result:
+        """Judges the evidence and the log, and returns `result` with the verdict and the facts of the run."""
+        judgement = judge(self.job.setup, evidence, (folder / LOG_NAME).read_bytes())
+        if judgement.failure is None or judgement.verdict == "clean":
+            evidence = replace(evidence, kernel_lines=())  # they are kept only to explain a failure
+
+        no_effect = self._why_no_effect(evidence, judgement.verdict)
+        warnings = [*self.environment.notes, *evidence.notes, *judgement.notes]
+        if no_effect:
+            warnings.append(no_effect_sentence(no_effect))
+        if evidence.dropped_bytes:
+            warnings.append(
+                f"The log was too long to keep whole: {evidence.dropped_bytes} bytes of its middle were not judged."
+            )
+        return replace(
+            result,
+            verdict=judgement.verdict,
+            reason=judgement.reason,
+            failure=judgement.failure,
+            failure_line=judgement.line,
+            stand_in=self._describe_stand_in(evidence.devices),
+            no_effect=no_effect,
+            warnings=tuple(warnings),
+            node=evidence.node,
+            devices=evidence.devices,
+            driver=evidence.driver,
+            caches=self._cache_state(evidence),
+            revisions=self.revisions,
+            evidence=evidence,
+            timings=Timings(wait=evidence.waited_seconds, run=evidence.seconds),
+        )
+
+    def _why_no_effect(self, evidence: Evidence, verdict: Verdict) -> tuple[str, ...]:
+        """Returns a phrase for each part of the change that did not take effect."""
+        causes: list[str] = []
+        if self.change:
+            causes += unmet_pins(self.change, self.environment)
+            causes += evidence.no_effect
+        if verdict == "reproduced":
+            causes = list(dict.fromkeys([*causes, *evidence.overridden]))
+        return tuple(causes)
+
+    def _cache_state(self, evidence: Evidence) -> Literal["warm", "cold"] | None:
+        if not self.setup.caches:
+            return None
+        return "warm" if evidence.caches_filled else "cold"
+
+    def _describe_stand_in(self, devices: tuple[Device, ...]) -> str | None:
+        """Returns what took the place of the reported setup or hardware in this run, or None if nothing did."""
+        sentences = []
+        if self.setup.stand_in:
+            sentences.append(self.setup.stand_in)
+        original = self.setup.hardware
+        requested = self.job.setup.hardware
+        if original and requested and not _meets_original_request(devices, original, requested):
+            sentences.append(f"It ran on {describe(requested)} in place of {describe(original)}.")
+        if devices and self.runner.config.stand_in_root:
+            sentences.append(STAND_IN_DEVICES)
+        return " ".join(sentences) or None
+
+    def _asset_warnings(self, inputs: RunInputs) -> list[str]:
+        """Returns a warning for each asset that is not as it was for this trial's first run."""
+        if self._first_assets is None:
+            self._first_assets = inputs.assets
+        warnings = []
+        for name, stamp in inputs.assets.items():
+            if stamp != self._first_assets[name]:
+                warnings.append(f"The asset {name} changed between these runs, so they did not all get the same.")
+        return warnings
 
     @property
     def revisions(self) -> dict[str, str]:
@@ -96,144 +233,65 @@ class Trial:
         return {address: model.revision for address, model in self.job.models.items()}
 
     def inputs(self) -> RunInputs:
-        """Returns what a run would get now. Raises FarmFault if the runner cannot be asked about its assets."""
-        return replace(self._inputs, assets=asset_stamps(self.job.setup, self.runner.config))
-
-    def stay_on(self, devices: tuple[Device, ...], like: "Trial") -> None:
-        """Narrows the request to the model of `devices`, which `like` got, unless it asks for other hardware."""
-        hardware = self.job.setup.hardware
-        same_request = self.runner is like.runner and not (self.change and self.change.hardware)
-        if hardware and devices and same_request and not hardware.model:
-            self.narrow(replace(hardware, model=devices[0].model), self.job.nodes)
+        """Returns what a run would get at this moment. Raises FarmFault if the runner's assets cannot be checked."""
+        return replace(self._fixed_inputs, assets=asset_stamps(self.job.setup, self.runner.config))
 
     def narrow(self, hardware: Hardware | None, nodes: tuple[str, ...]) -> None:
+        """Makes later runs ask for this hardware, and run only on these nodes. With no nodes, any will do."""
         self.job = replace(self.job, setup=replace(self.job.setup, hardware=hardware), nodes=nodes)
 
+    def use_same_model(self, devices: tuple[Device, ...], other: "Trial") -> None:
+        """Makes later runs ask for the model of `devices`, which a run of `other` got.
+
+        It does nothing if this trial has another runner, names a model itself, or changes the hardware.
+        """
+        hardware = self.job.setup.hardware
+        if hardware is None or hardware.model or not devices:
+            return
+        if self.runner is other.runner and not self._changes_hardware:
+            self.narrow(replace(hardware, model=devices[0].model), self.job.nodes)
+
     def unchanged(self) -> "Trial":
-        """The same setup without the change, on the same hardware. Raises Blocked or FarmFault."""
+        """Returns a trial of the same setup without the change, on the same hardware. Raises Blocked or FarmFault."""
         trial = Trial(self.farm, self.scenario, self.setup, None, self.runner, self.files)
-        if not (self.change and self.change.hardware):
+        if not self._changes_hardware:
             trial.narrow(self.job.setup.hardware, self.job.nodes)
         return trial
 
-    def run(self, title: str = "Running") -> Result:
-        """A fault of the farm is a Result too, with the verdict `error`."""
-        began, result = time.monotonic(), _blank(self.farm, self.scenario, self.setup, self.change)
-        build, self._build_seconds = self._build_seconds, 0
-        _load_meanwhile(self.environment.python_version)
-        with self.farm.results.draft(result.id, self.scenario, self.files) as folder:
-            inputs = self._inputs
-            try:
-                inputs = self.inputs()
-                job = replace(self.job, origin=digest(self.job.origin, inputs.assets, self._asset_paths()))
-                with self.farm.progress.step(f"{title} {self.scenario.name} on {self.runner.config.name}"):
-                    evidence = self.runner.run(job, folder, self.farm.cancelled)
-                result = self._judged(result, evidence, folder)
-                result = replace(result, warnings=(*result.warnings, *self._changed_assets(inputs)))
-            except (Blocked, FarmFault) as problem:
-                result = _without_answer(result, problem)
-            result = replace(
-                result,
-                runner=self.runner.config.name,
-                environment=self.environment,
-                inputs=inputs,
-                drift=drift_between(self.setup.snapshot, self.environment.packages) if self.setup.snapshot else None,
-                timings=replace(
-                    result.timings, build=round(build, 3), total=round(build + time.monotonic() - began, 3)
-                ),
-            )
-            self.farm.results.publish(folder, result)
-        return result
-
-    def _asset_paths(self) -> dict[str, str]:
-        return granted_assets(self.job.setup, self.runner.config)
-
-    def _changed_assets(self, inputs: RunInputs) -> list[str]:
-        """Returns a warning for each asset that is not as it was for this trial's first run."""
-        if self._first_assets is None:
-            self._first_assets = inputs.assets
-        changed = [name for name, stamp in inputs.assets.items() if stamp != self._first_assets[name]]
-        return [f"The asset {name} changed between these runs, so they did not all get the same." for name in changed]
-
-    def _judged(self, result: Result, evidence: Evidence, folder: Path) -> Result:
-        from reprofarm.verdict.judge import judge
-
-        judgement = judge(self.job.setup, evidence, (folder / LOG_NAME).read_bytes())
-        has_fault = judgement.failure is not None and judgement.verdict != "clean"
-        evidence = evidence if has_fault else replace(evidence, kernel_lines=())
-        flood = f"The log was too long to keep whole: {evidence.dropped_bytes} bytes of its middle were not judged."
-        no_effect = (*unmet_pins(self.change, self.environment), *evidence.no_effect) if self.change else ()
-        if judgement.verdict == "reproduced":
-            no_effect = tuple(dict.fromkeys((*no_effect, *evidence.overridden)))
-        warnings = [*self.environment.notes, *evidence.notes, *judgement.notes]
-        if no_effect:
-            warnings.append(no_effect_sentence(no_effect))
-        if evidence.dropped_bytes:
-            warnings.append(flood)
-        return replace(
-            result,
-            verdict=judgement.verdict,
-            reason=judgement.reason,
-            failure=judgement.failure,
-            failure_line=judgement.line,
-            stand_in=self._stand_in(evidence.devices),
-            no_effect=no_effect,
-            warnings=tuple(warnings),
-            node=evidence.node,
-            devices=evidence.devices,
-            driver=evidence.driver,
-            caches=("warm" if evidence.caches_filled else "cold") if self.setup.caches else None,
-            revisions=self.revisions,
-            evidence=evidence,
-            timings=Timings(wait=evidence.waited_seconds, run=evidence.seconds),
-        )
-
-    def _stand_in(self, devices: tuple[Device, ...]) -> str | None:
-        parts = [self.setup.stand_in]
-        asked, given = self.setup.hardware, self.job.setup.hardware
-        if asked and given and not _would_serve(devices, asked, given):
-            parts.append(f"It ran on {describe(given)} in place of {describe(asked)}.")
-        if devices and self.runner.config.stand_in_root:
-            parts.append(STAND_IN_DEVICES)
-        return " ".join(filter(None, parts)) or None
+    @property
+    def _changes_hardware(self) -> bool:
+        return self.change is not None and self.change.hardware is not None
 
 
-@cache
-def _load_meanwhile(python_version: str) -> None:
-    """The agent and the judge take a while to compile, and this process is idle while the first container starts."""
-
-    def load() -> None:
-        agent_bytecode(python_version)
-        import_module("reprofarm.verdict.judge")
-
-    threading.Timer(_ASKING_SECONDS, load).start()
-
-
-def _would_serve(devices: tuple[Device, ...], asked: Hardware, given: Hardware) -> bool:
-    """Whether the devices that a changed request got are of the kind that the setup itself asks for."""
-    device = devices[0]
-    same_kind = (
-        asked.vendor in (None, device.vendor)
-        and asked.arch in (None, device.arch)
-        and (asked.model is None or same_model(asked.model, device.model or ""))
-    )
-    return asked == given or (same_kind and (asked.count, asked.partition) == (given.count, given.partition))
+def with_change(setup: Setup, change: Change | None) -> Setup:
+    """Returns the setup as it is run: with the change applied, if there is one."""
+    if change is None:
+        return setup
+    return apply_change(setup, change)
 
 
 def store_unstarted_run(
-    farm: Farm, scenario: Scenario, setup: Setup, change: Change | None, why: Blocked | FarmFault
+    farm: Farm, scenario: Scenario, setup: Setup, change: Change | None, error: Blocked | FarmFault
 ) -> Result:
-    """Stores the fact that a setup could not be started."""
-    result = _without_answer(_blank(farm, scenario, setup, change), why)
+    """Stores and returns a `blocked` or `error` result for a setup that could not be placed or built."""
+    result = _new_result(farm, scenario, setup, change)
     files = read_files(scenario.folder)
+    _remember_secrets(scenario.folder, files.digest)
     inputs = read_run_inputs(farm.workspace, farm.pool, scenario, setup, change, files.digest, None)
-    result = replace(result, inputs=inputs)
+    result = replace(_with_error(result, error), inputs=inputs)
     with farm.results.draft(result.id, scenario, files) as folder:
-        farm.results.publish(folder, result)
+        _publish(farm, folder, result)
     return result
 
 
-def _blank(farm: Farm, scenario: Scenario, setup: Setup, change: Change | None) -> Result:
+@cache
+def _remember_secrets(folder: Path, files_digest: str) -> None:
+    """Keeps the secrets in a scenario's files out of all output. The digest makes this one scan for each version."""
+    remember(secrets_of_files(folder))
+
+
+def _new_result(farm: Farm, scenario: Scenario, setup: Setup, change: Change | None) -> Result:
+    """Returns a result that has a new id, and no verdict of its own yet."""
     started = datetime.now(UTC)
     return Result(
         id=farm.results.next_id(scenario.name, started),
@@ -245,11 +303,33 @@ def _blank(farm: Farm, scenario: Scenario, setup: Setup, change: Change | None) 
         started=started,
         change=change,
         assumed=scenario.assumed,
-        as_run=apply_change(setup, change) if change else setup,
+        as_run=with_change(setup, change),
     )
 
 
-def _without_answer(result: Result, why: Blocked | FarmFault) -> Result:
-    if isinstance(why, Blocked):
-        return replace(result, verdict="blocked", reason=str(why))
-    return replace(result, verdict="error", reason=str(why), node=why.node)
+def _with_error(result: Result, error: Blocked | FarmFault) -> Result:
+    """Returns `result` with the verdict that the error stands for: `blocked` or `error`."""
+    if isinstance(error, Blocked):
+        logger.debug("the run %s is blocked by this error:", result.id, exc_info=error)
+        return replace(result, verdict="blocked", reason=str(error))
+    logger.debug("the run %s ends with this fault of the farm:", result.id, exc_info=error)
+    return replace(result, verdict="error", reason=str(error), node=error.node)
+
+
+def _publish(farm: Farm, draft: Path, result: Result) -> None:
+    farm.results.publish(draft, result)
+    logger.debug("verdict %s, stored in %s: %s", result.verdict, farm.results.root / result.id, result.reason)
+
+
+def _meets_original_request(devices: tuple[Device, ...], original: Hardware, requested: Hardware) -> bool:
+    """Says whether the devices that a changed request got are what the unchanged setup asks for."""
+    if requested == original:
+        return True
+    device = devices[0]
+    return (
+        original.vendor in (None, device.vendor)
+        and original.arch in (None, device.arch)
+        and (original.model is None or same_model(original.model, device.model or ""))
+        and original.count == requested.count
+        and original.partition == requested.partition
+    )

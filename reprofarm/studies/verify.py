@@ -1,42 +1,47 @@
-"""Does a change remove the bug?"""
+"""The `verify` study: does a change remove the bug?"""
+
+from datetime import UTC, datetime
 
 from reprofarm.errors import BadInput, Blocked, FarmFault
 from reprofarm.scenario.changes import apply_change, describe_change
 from reprofarm.scenario.choice import setups_with_fix
 from reprofarm.scenario.schema import Change, Scenario, Setup
-from reprofarm.store.result import Result
-from reprofarm.store.summary import PassedOver, Summary
+from reprofarm.store.answers import StoredFix, StoredSide, StoredVerification, Verifications
+from reprofarm.store.result import PassedOver, Result, Summary
 from reprofarm.studies.comparison import Comparison, compare, tighten
 from reprofarm.studies.difference import Difference, environment_difference
-from reprofarm.studies.effect import notes_on
+from reprofarm.studies.effect import caveats_of
 from reprofarm.studies.farm import Farm
-from reprofarm.studies.placement import place, supporting_runners
+from reprofarm.studies.placement import Candidate, place, supporting_runners
 from reprofarm.studies.repro import MAX_REPEAT, combined_change
-from reprofarm.studies.summary import summarize
-from reprofarm.studies.tally import RunCounts
+from reprofarm.studies.run_counts import RunCounts, summarize
 from reprofarm.studies.trial import Trial, store_unstarted_run
-from reprofarm.studies.verify_keeping import keep_verification
 from reprofarm.value import Value
+from reprofarm.verbose import get_logger
 from reprofarm.verdict.sequential import DEFAULT_BUDGET, Decision, clean_runs_for
 
-ON_THE_SPOT = "change"
+logger = get_logger(__name__)
+
+UNNAMED_FIX = "change"  # the name of a change that only flags give
 LOWEST_MAX_RATE = 0.0005  # it takes 5,990 runs
 _WORST_FIRST: tuple[Decision, ...] = ("not-fixed", "different", "unproven", "fixed")
 
 
-class _Limits(Value, frozen=True):
+class _RunLimits(Value, frozen=True):
     paired_runs: int  # for each fix, both sides counted
     all_runs: int  # with those that `max_rate` adds
     max_rate: float | None
 
 
 class FixVerdict(Value, frozen=True, kw_only=True):
+    """The verdict on one fix, with the runs without it and with it."""
+
     name: str
     change: str
     verdict: Decision
     reason: str
     confidence: float = 0.0
-    max_rate: float | None = None  # the rate that a fixed bug is under, at 95% confidence
+    max_rate: float | None = None  # the upper bound on the rate of a fixed bug, at 95% confidence
     before: Summary | None = None  # None: that side was never run
     after: Summary | None = None
     difference: Difference | None = None
@@ -44,6 +49,8 @@ class FixVerdict(Value, frozen=True, kw_only=True):
 
 
 class Verification(Value, frozen=True, kw_only=True):
+    """The answer of `verify`."""
+
     scenario: str
     setup: str
     stand_in: str | None
@@ -65,19 +72,44 @@ def verify(
     budget: int | None = None,
     max_rate: float | None = None,
 ) -> Verification:
-    """Tests the named `fix`, the `change`, both as one, or with neither each of the setup's fixes.
+    """Tests whether changes remove a scenario's bug, by alternating runs without and with each change.
 
-    With `max_rate`, a change is `fixed` only once enough clean runs put the bug's rate under it.
+    The runs and the answer are stored under `results/`.
+
+    Args:
+        farm: The workspace and its pool.
+        name: The scenario's name.
+        setup: The setup to use. By default it is the first that has something to verify and that the pool can run.
+        runner: The runner to use. By default it is the first that suits the setup.
+        fix: The name of the fix to test. With neither `fix` nor `change`, each of the setup's fixes is tested.
+        change: A change to test. It is applied on top of `fix`, and the two are tested as one.
+        budget: The most runs for each fix, with both sides counted.
+        max_rate: If given, a change is `fixed` only once enough clean runs put the bug's rate under this fraction.
+
+    Returns:
+        A verdict for each fix: `fixed`, `not-fixed`, `different` or `unproven`. The worst is the verdict of the whole.
+        A setup that the pool cannot run is `unproven`.
+
+    Raises:
+        BadInput: An argument, the scenario or the pool file is wrong, or there is nothing to verify.
+        FarmError: A run's result cannot be stored.
     """
-    limits = _limits(budget, max_rate)
+    limits = _read_limits(budget, max_rate)
     scenario = farm.workspace.scenario(name)
-    setups, without_fixes = _setups(scenario, setup, fix, change)
-    before, passed_over = place(farm, scenario, [(each, None) for each in setups], runner)
+    setups, without_fixes = _setups_to_verify(scenario, setup, fix, change)
+    before, passed_over = place(farm, scenario, [Candidate(candidate) for candidate in setups], runner)
     chosen = setups[len(passed_over)]
-    changes = _changes(chosen, fix, change)
-    fixes = _tested(before, changes, runner, limits) if isinstance(before, Trial) else _untested(farm, before, changes)
-    worst = min(fixes, key=lambda each: _WORST_FIRST.index(each.verdict))
-    earlier = [each.name for each in scenario.setups[: scenario.setups.index(chosen)]]
+    for earlier in scenario.setups[: scenario.setups.index(chosen)]:
+        if earlier.name in without_fixes:
+            passed_over += (PassedOver(earlier.name, "it has no fixes"),)
+
+    changes = _changes_to_verify(chosen, fix, change)
+    if isinstance(before, Trial):
+        fixes = _test_changes(before, changes, runner, limits)
+    else:
+        fixes = _untested_verdicts(farm, before, changes)
+
+    worst = min(fixes, key=lambda tested: _WORST_FIRST.index(tested.verdict))
     verification = Verification(
         scenario=scenario.name,
         setup=chosen.name,
@@ -86,83 +118,114 @@ def verify(
         reason=worst.reason,
         fixes=tuple(fixes),
         assumed=scenario.assumed,
-        passed_over=(*passed_over, *(PassedOver(each, "it has no fixes") for each in without_fixes if each in earlier)),
+        passed_over=passed_over,
     )
-    keep_verification(farm, verification, has_flags=change is not None)
+    _store(farm, verification, is_named=change is None)
     return verification
 
 
-def _limits(budget: int | None, max_rate: float | None) -> _Limits:
-    if budget is not None and not 2 <= budget <= MAX_REPEAT:
+def check_budget(budget: int) -> None:
+    """Raises BadInput if `--budget` is out of range."""
+    if not 2 <= budget <= MAX_REPEAT:
         raise BadInput(f"--budget must be from 2 to {MAX_REPEAT} runs, not {budget}")
-    if max_rate is not None and not LOWEST_MAX_RATE <= max_rate <= 1:
-        raise BadInput(f"--max-rate must be from {LOWEST_MAX_RATE:.2%} to 100%, not {max_rate * 100:g}%")
-    further_runs = clean_runs_for(max_rate) if max_rate else 0
-    return _Limits(budget or DEFAULT_BUDGET, budget or DEFAULT_BUDGET + further_runs, max_rate)
 
 
-def _setups(
+def _read_limits(budget: int | None, max_rate: float | None) -> _RunLimits:
+    if budget is not None:
+        check_budget(budget)
+    further_runs = 0
+    if max_rate is not None:
+        if not LOWEST_MAX_RATE <= max_rate <= 1:
+            raise BadInput(f"--max-rate must be from {LOWEST_MAX_RATE:.2%} to 100%, not {max_rate * 100:g}%")
+        further_runs = clean_runs_for(max_rate)
+    if budget is None:
+        return _RunLimits(DEFAULT_BUDGET, DEFAULT_BUDGET + further_runs, max_rate)
+    return _RunLimits(budget, budget, max_rate)
+
+
+def _setups_to_verify(
     scenario: Scenario, name: str | None, fix: str | None, change: Change | None
 ) -> tuple[list[Setup], list[str]]:
-    """Those that have something to verify, and the names of the others."""
-    named = setups_with_fix(scenario, name, fix)
-    setups = [setup for setup in named if change or setup.fixes]
+    """Returns the setups that have something to verify, and the names of the others."""
+    setups = []
+    without_fixes = []
+    for setup in setups_with_fix(scenario, name, fix):
+        if change or setup.fixes:
+            setups.append(setup)
+        else:
+            without_fixes.append(setup.name)
     if not setups:
-        subject = scenario.name + (f" ({name})" if name else "")
-        raise BadInput(f"{subject} has no fixes; add one under `fixes`, or give --pin, --env, --image or --patch")
-    return setups, [setup.name for setup in named if setup not in setups]
+        subject = scenario.name
+        if name:
+            subject += f" ({name})"
+        hint = "add one under `fixes`, or give --pin, --env, --image or --patch"
+        raise BadInput(f"{subject} has no fixes", hint=hint)
+    return setups, without_fixes
 
 
-def _changes(setup: Setup, fix: str | None, change: Change | None) -> dict[str, Change]:
-    whole = combined_change(setup, fix, change)
-    return setup.fixes if whole is None else {fix or ON_THE_SPOT: whole}
+def _changes_to_verify(setup: Setup, fix: str | None, change: Change | None) -> dict[str, Change]:
+    combined = combined_change(setup, fix, change)
+    if combined is None:
+        return setup.fixes
+    return {fix or UNNAMED_FIX: combined}
 
 
-def _untested(farm: Farm, unrun: Result, changes: dict[str, Change]) -> list[FixVerdict]:
-    reason, before = f"The unchanged setup could not be run: {unrun.reason}", summarize(RunCounts(unrun), farm.results)
+def _untested_verdicts(farm: Farm, unstarted: Result, changes: dict[str, Change]) -> list[FixVerdict]:
+    reason = f"The unchanged setup could not be run: {unstarted.reason}"
+    before = summarize(RunCounts(unstarted), farm.results)
     return [
         FixVerdict(name=name, change=describe_change(change), verdict="unproven", reason=reason, before=before)
         for name, change in changes.items()
     ]
 
 
-def _tested(before: Trial, changes: dict[str, Change], runner: str | None, limits: _Limits) -> list[FixVerdict]:
-    placed = {name: _beside(before, change, runner) for name, change in changes.items()}
-    comparisons = compare(
-        before, {name: each for name, each in placed.items() if isinstance(each, Trial)}, limits.paired_runs
-    )
-    for name, each in placed.items():
-        if isinstance(each, Result):
-            reason = f"The changed setup could not be run: {each.reason}"
-            comparisons[name] = Comparison("unproven", reason, RunCounts(), RunCounts(each))
-        elif limits.max_rate:
-            comparisons[name] = tighten(comparisons[name], each, limits.max_rate, limits.all_runs)
-    return [_fix_verdict(before.farm, name, change, comparisons[name]) for name, change in changes.items()]
+def _test_changes(
+    before: Trial, changes: dict[str, Change], runner: str | None, limits: _RunLimits
+) -> list[FixVerdict]:
+    farm = before.farm
+    afters = {}
+    comparisons = {}
+    for name, change in changes.items():
+        try:
+            afters[name] = _build_changed(before, change, runner)
+        except (Blocked, FarmFault) as error:
+            unstarted = store_unstarted_run(farm, before.scenario, before.setup, change, error)
+            reason = f"The changed setup could not be run: {unstarted.reason}"
+            comparisons[name] = Comparison("unproven", reason, RunCounts(), RunCounts(unstarted))
+
+    comparisons |= compare(before, afters, limits.paired_runs)
+    if limits.max_rate:
+        for name, after in afters.items():
+            comparisons[name] = tighten(comparisons[name], after, limits.max_rate, limits.all_runs)
+    return [_fix_verdict(farm, name, change, comparisons[name]) for name, change in changes.items()]
 
 
-def _beside(before: Trial, change: Change, runner: str | None) -> Trial | Result:
-    """On the same runner, unless the change needs hardware or a driver that only another has."""
-    farm, scenario, setup = before.farm, before.scenario, before.setup
-    changed = apply_change(setup, change)
-    try:
-        able = supporting_runners(changed, farm.runners(runner))
-        may_stay = before.runner in able and (
-            (change.hardware is None and change.image is None)
-            or before.runner.has_driver_for(changed)
-            or not able[0].has_driver_for(changed)
-        )
-        return Trial(farm, scenario, setup, change, before.runner if may_stay else able[0], before.files)
-    except (Blocked, FarmFault) as problem:
-        return store_unstarted_run(farm, scenario, setup, change, problem)
+def _build_changed(before: Trial, change: Change, runner_name: str | None) -> Trial:
+    """Builds the changed trial on the same runner, unless the change needs hardware or a driver of another."""
+    changed = apply_change(before.setup, change)
+    runners = supporting_runners(changed, before.farm.runners(runner_name))
+    runner = before.runner
+    if runner not in runners:
+        runner = runners[0]
+    elif change.hardware is not None or change.image is not None:
+        has_driver = runner.has_driver_for(changed)
+        if not has_driver and runners[0].has_driver_for(changed):
+            runner = runners[0]
+    if runner is not before.runner:
+        logger.debug("the change needs what %s lacks, so it runs on %s", before.runner.config.name, runner.config.name)
+    return Trial(before.farm, before.scenario, before.setup, change, runner, before.files)
 
 
 def _fix_verdict(farm: Farm, name: str, change: Change, comparison: Comparison) -> FixVerdict:
-    before, after = comparison.before, comparison.after
-    both_ran = before.runs and after.runs
-    difference = environment_difference(before.telling, after.telling) if both_ran else None
-    notes = list(_notes(difference)) if difference else []
+    before = comparison.before
+    after = comparison.after
+    difference = None
+    notes = []
+    if before.runs and after.runs:
+        difference = environment_difference(before.representative, after.representative)
+        notes += _notes_on_difference(difference)
     if comparison.verdict in ("fixed", "not-fixed"):
-        notes += notes_on(after.telling)
+        notes += caveats_of(after.representative)
     return FixVerdict(
         name=name,
         change=describe_change(change),
@@ -170,14 +233,72 @@ def _fix_verdict(farm: Farm, name: str, change: Change, comparison: Comparison) 
         reason=comparison.reason,
         confidence=comparison.confidence,
         max_rate=comparison.max_rate,
-        before=summarize(before, farm.results) if before.results else None,
-        after=summarize(after, farm.results) if after.results else None,
+        before=_summarize_side(farm, before),
+        after=_summarize_side(farm, after),
         difference=difference,
         notes=tuple(notes),
     )
 
 
-def _notes(difference: Difference) -> tuple[str, ...]:
-    if moved := [what for what in ("runner", "devices", "driver") if what in difference.other]:
-        return (f"The fix needs another machine or driver, so the two sides also differ in {' and '.join(moved)}.",)
-    return ("The change changed nothing that the farm can see.",) if difference == Difference() else ()
+def _summarize_side(farm: Farm, counts: RunCounts) -> Summary | None:
+    if not counts.results:
+        return None
+    return summarize(counts, farm.results)
+
+
+def _notes_on_difference(difference: Difference) -> list[str]:
+    differing = [name for name in ("runner", "devices", "driver") if name in difference.other]
+    if differing:
+        return [f"The fix needs another machine or driver, so the two sides also differ in {' and '.join(differing)}."]
+    if difference == Difference():
+        return ["The change changed nothing that the farm can see."]
+    return []
+
+
+# Storing the answer, for the dashboard
+
+
+def _store(farm: Farm, verification: Verification, *, is_named: bool) -> None:
+    """Stores the answer. If that fails, as on a full disk, the user gets a note and still gets the answer."""
+    stored = StoredVerification(
+        scenario=verification.scenario,
+        setup=verification.setup,
+        stand_in=verification.stand_in,
+        ended=datetime.now(UTC),
+        fixes=tuple(_stored_fix(farm, fix, is_named) for fix in verification.fixes),
+    )
+    try:
+        Verifications(farm.results.root).add(stored)
+    except FarmFault as fault:
+        logger.debug("the verification cannot be stored", exc_info=True)
+        farm.progress.note(f"This verification was not stored: {fault}")
+
+
+def _stored_fix(farm: Farm, fix: FixVerdict, is_named: bool) -> StoredFix:
+    return StoredFix(
+        name=fix.name,
+        change=fix.change if fix.after else "",
+        is_named=is_named,
+        verdict=fix.verdict,
+        reason=fix.reason,
+        confidence=fix.confidence,
+        max_rate=fix.max_rate,
+        notes=fix.notes,
+        before=_stored_side(farm, fix.before),
+        after=_stored_side(farm, fix.after),
+    )
+
+
+def _stored_side(farm: Farm, side: Summary | None) -> StoredSide | None:
+    if side is None:
+        return None
+    return StoredSide(
+        id=side.id,
+        verdict=side.verdict,
+        runs=side.runs,
+        seen=side.seen,
+        stand_in=side.stand_in,
+        warnings=side.warnings,
+        results=side.results,
+        inputs=farm.results.inputs_of(side.id),
+    )

@@ -17,10 +17,10 @@ from reprofarm.runners.asset_stamps import asset_stamps
 from reprofarm.scenario.folder import folder_archive, own_entries, own_files_digest, read_files
 from reprofarm.scenario.pool import RunnerConfig
 from reprofarm.scenario.schema import Change
-from reprofarm.store.present import CurrentWorkspace
 from reprofarm.store.results import MAX_COPIED_BYTES
-from reprofarm.studies.reuse import lasts
-from reprofarm.studies.search.context import find_site
+from reprofarm.studies.current_workspace import CurrentWorkspace
+from reprofarm.studies.reuse import can_detect_changes
+from reprofarm.studies.search.context import choose_context
 from reprofarm.studies.search.session import Options, SearchSession, Variant
 from reprofarm.studies.trial import Trial
 from tests.report.archive import Archive
@@ -42,9 +42,10 @@ def reused(workspace, **options):
 def resumed(workspace, change):
     farm = workspace.farm()
     variant = Variant("the change", change)
-    with SearchSession(find_site(farm, farm.workspace.scenario(workspace.name), None, None), Options()) as laboratory:
-        laboratory.observe([variant])
-        step = laboratory.step(variant)
+    context = choose_context(farm, farm.workspace.scenario(workspace.name), None, None)
+    with SearchSession(context, Options()) as session:
+        session.observe([variant])
+        step = session.step(variant)
     return step.resumed, step.verdict
 
 
@@ -91,10 +92,10 @@ def test_a_stamp_changes_with_any_file_of_an_asset_and_not_with_reading(tmp_path
 
 
 @pytest.mark.parametrize("engine", ["kubernetes", "slurm"])
-def test_no_answer_lasts_on_an_asset_that_cannot_be_looked_at(workspace, engine):
+def test_no_answer_is_reused_with_an_asset_that_cannot_be_inspected(workspace, engine):
     setup = workspace.farm().workspace.scenario(workspace.scenario(assets={"/model": "pool:model"})).setups[0]
     config = RunnerConfig("far", engine, assets={"model": str(workspace.root / "only on the nodes")})
-    assert not lasts(setup, asset_stamps(setup, config))
+    assert not can_detect_changes(setup, asset_stamps(setup, config))
 
 
 @pytest.mark.docker
@@ -181,8 +182,8 @@ def test_runs_from_before_a_range_moved_are_not_counted_with_later_ones(workspac
         return result.id
 
     earlier, *later = run_with("2.0", "clean"), run_with("3.0", "reproduced"), run_with("3.0", "reproduced")
-    (dossier,) = read_contents(archive.workspace).dossiers
-    assert list(dossier.outdated_runs) == [earlier]
+    (page,) = read_contents(archive.workspace).dossiers
+    assert list(page.outdated_runs) == [earlier]
     farm = workspace.farm()
     scenario = farm.workspace.scenario(workspace.name)
     history = History(farm.results, scenario, CurrentWorkspace(farm.workspace, farm.pool))

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from msgspec.structs import replace
 
-from reprofarm.store.bisections import Bisections, StoredBisection
+from reprofarm.store.answers import Bisections, StoredBisection
 from reprofarm.store.matrices import Cell, Matrices
 from reprofarm.store.results import LATEST_NAME, Results, new_id
 
@@ -39,7 +39,7 @@ def test_an_id_sorts_after_a_run_from_the_future_until_that_is_removed(tmp_path)
 
 
 @pytest.mark.parametrize("content", [b"", b"..", b"\xff\x00", b"99999999T999999.999Z-a"])
-def test_a_damaged_note_of_the_latest_run_is_passed_over(tmp_path, content):
+def test_a_damaged_record_of_the_latest_run_is_ignored(tmp_path, content):
     ahead = new_id("a", AHEAD)
     (tmp_path / ahead).mkdir()
     (tmp_path / LATEST_NAME).write_bytes(content)
@@ -60,7 +60,7 @@ def test_a_run_keeps_its_true_time_and_does_not_list_the_results(workspace, monk
 
 
 @pytest.mark.parametrize(("verdict", "outcome"), [("different", "unexpected"), ("error", "error")])
-def test_the_later_matrix_stands(tmp_path, verdict, outcome):
+def test_the_later_matrix_gives_a_cell_its_state(tmp_path, verdict, outcome):
     matrices = Matrices(tmp_path)
     with matrices.journal("") as journal:
         journal.add(replace(CELL, ended=AHEAD))
@@ -79,9 +79,9 @@ def test_a_resumed_matrix_is_later_than_one_that_ran_meanwhile(tmp_path):
         journal.add(replace(CELL, ended=AHEAD))
     with matrices.journal("killed", killed.id) as journal:
         journal.add(replace(CELL, verdict="clean"))
-    assert matrices.verdicts()["a"].verdict == "clean"
+    assert matrices.latest_verdicts()["a"].verdict == "clean"
     (matrices.root / ".standing.json").unlink()
-    assert matrices.verdicts()["a"].verdict == "clean"
+    assert matrices.latest_verdicts()["a"].verdict == "clean"
 
 
 def test_the_later_bisection_is_the_last(tmp_path):
@@ -89,4 +89,4 @@ def test_the_later_bisection_is_the_last(tmp_path):
     usual = {"scenario": "a", "setup": "reported", "searched": "releases", "subject": "lib", "verdict": "found"}
     store.add(StoredBisection(**usual, ended=AHEAD, reason="first"))
     store.add(StoredBisection(**usual, ended=NOW, reason="second"))
-    assert [each.reason for each in store.of("a")] == ["first", "second"]
+    assert [bisection.reason for bisection in store.of("a")] == ["first", "second"]

@@ -13,17 +13,26 @@ NAMED = SimpleNamespace(name="simulated", stand_in=None)
 PLANNED = Planned(scenario=NAMED, setup=NAMED, expected="reproduced")
 
 
+def flaky_trial(rate, chance):
+    """Returns a stand-in for a Trial whose runs show the bug at this rate."""
+
+    def run(title=""):
+        return SimpleNamespace(verdict="reproduced" if chance.random() < rate else "clean")
+
+    return SimpleNamespace(run=run, change=None)
+
+
 def nights(rates, seed):
-    """For each night: whether a change was announced, and how many runs it took."""
-    chance, cell = random.Random(seed), None
+    """Yields for each night whether a change was announced, and how many runs it took."""
+    chance = random.Random(seed)
+    cell = None
     for rate in rates:
-        draw = lambda _="", rate=rate: SimpleNamespace(verdict="reproduced" if chance.random() < rate else "clean")  # noqa: E731
         confirmation = Confirmation(PLANNED, cell, 60, lambda: False)
-        finding = confirmation.run(SimpleNamespace(run=draw, change=None), "")
-        verdict = finding.tally.telling.verdict
-        cell = PLANNED.ended(verdict, "as-expected" if finding.is_settled else "unsettled", "")
-        cell = replace(cell, previous=confirmation.last, history=confirmation.history_after(finding, ""))
-        yield finding.is_settled and confirmation.last not in (None, verdict), finding.tally.runs
+        result = confirmation.run(flaky_trial(rate, chance), "")
+        verdict = result.counts.representative.verdict
+        cell = PLANNED.to_cell(verdict, "as-expected" if result.is_settled else "unsettled", "")
+        cell = replace(cell, previous=confirmation.previous_verdict, history=confirmation.history_after(result, ""))
+        yield result.is_settled and confirmation.previous_verdict not in (None, verdict), result.counts.runs
 
 
 @pytest.mark.parametrize("rate", [0.05, 0.1, 0.3, 0.5, 0.9])

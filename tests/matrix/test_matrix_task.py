@@ -17,8 +17,8 @@ from tests.temp_workspace import ROOT, log_of, wait_until
 
 pytestmark = pytest.mark.docker
 
-BUG_UNLESS_MENDED = "import os\nif not os.environ.get('MENDED'): int('x')"
-MEND = {"env": {"MENDED": "1"}}
+BUG_UNLESS_FIXED = "import os\nif not os.environ.get('FIXED'): int('x')"
+FIX = {"env": {"FIXED": "1"}}
 
 
 def outcomes(answer):
@@ -31,18 +31,18 @@ def stored_runs(workspace):
 
 def test_fixes_stacks_and_blocked_cells_in_json_and_junit(workspace):
     title = '<b>&"粗体"'
-    fixes = {"mend": MEND, "useless": {"env": {"OTHER": "1"}}}
+    fixes = {"repair": FIX, "useless": {"env": {"OTHER": "1"}}}
     cpu = {"image": "python-3.11", "launch": "python main.py", "stand_in": title, "fixes": fixes}
     keys = {"hardware": {"model": "K100_AI"}, "reductions": {"cpu": cpu}, "tags": ["x"], "status": "fixed"}
-    workspace.scenario(BUG_UNLESS_MENDED, **keys)
-    workspace.pool(stacks={"next": {**MEND, "tags": ["x"]}, "other": {**MEND, "tags": ["y"]}})
+    workspace.scenario(BUG_UNLESS_FIXED, **keys)
+    workspace.pool(stacks={"next": {**FIX, "tags": ["x"]}, "other": {**FIX, "tags": ["y"]}})
     output = workspace.cli("matrix", "--json", "--junit", "out/junit.xml")
     cells = {cell["key"].partition("/")[2]: cell for cell in output.json["cells"]}
     assert {key: (cell["expected"], cell["verdict"], cell["outcome"]) for key, cell in cells.items()} == {
         "reported/unchanged/K100_AI": ("reproduced", "blocked", "skipped"),
         "reported/stack:next/K100_AI": ("clean", "blocked", "skipped"),
         "cpu/unchanged/CPU": ("reproduced", "reproduced", "as-expected"),
-        "cpu/fix:mend/CPU": ("clean", "clean", "as-expected"),
+        "cpu/fix:repair/CPU": ("clean", "clean", "as-expected"),
         "cpu/fix:useless/CPU": ("clean", "reproduced", "unexpected"),
         "cpu/stack:next/CPU": ("clean", "clean", "as-expected"),
     }
@@ -67,8 +67,8 @@ def test_blocked_cells_never_pass(workspace):
 
 @pytest.mark.slow
 def test_an_open_bug_that_a_stack_fixes_is_confirmed_once(workspace):
-    workspace.scenario(BUG_UNLESS_MENDED)
-    workspace.pool(stacks={"next": MEND})
+    workspace.scenario(BUG_UNLESS_FIXED)
+    workspace.pool(stacks={"next": FIX})
     first = matrix(workspace.farm(), stacks=["next"])
     assert (first.verdict, outcomes(first)) == ("as-expected", {"reported/stack:next/CPU": ("clean", "newly-fixed")})
     assert "5 of 5 unchanged runs" in first.cells[0].reason
@@ -77,15 +77,15 @@ def test_an_open_bug_that_a_stack_fixes_is_confirmed_once(workspace):
 
 
 def test_changed_runs_only_what_changed_and_announces_a_regression(workspace):
-    workspace.scenario(BUG_UNLESS_MENDED, fixes={"mend": MEND})
+    workspace.scenario(BUG_UNLESS_FIXED, fixes={"repair": FIX})
     matrix(workspace.farm())
-    workspace.scenario(BUG_UNLESS_MENDED, fixes={"mend": MEND}, title="Another title")
+    workspace.scenario(BUG_UNLESS_FIXED, fixes={"repair": FIX}, title="Another title")
     assert [cell.reused for cell in matrix(workspace.farm(), changed=True).cells] == [True, True]
-    workspace.scenario(BUG_UNLESS_MENDED, fixes={"mend": {"env": {"MENDED": ""}}})
+    workspace.scenario(BUG_UNLESS_FIXED, fixes={"repair": {"env": {"FIXED": ""}}})
     output = workspace.cli("matrix", "--changed")
     assert (output.code, stored_runs(workspace)) == (1, 3)
     assert "Changed since the last matrix" in output.out
-    assert "fix:mend/CPU: clean -> reproduced" in output.out
+    assert "fix:repair/CPU: clean -> reproduced" in output.out
     still = matrix(workspace.farm(), changed=True)
     assert (still.verdict, [cell.changed for cell in still.cells], stored_runs(workspace)) == (
         "unexpected",
@@ -94,7 +94,7 @@ def test_changed_runs_only_what_changed_and_announces_a_regression(workspace):
     )
 
 
-def test_a_flaky_bug_that_hides_for_a_run_does_not_flap(workspace):
+def test_a_flaky_bug_that_hides_for_a_run_does_not_change_the_verdict(workspace):
     every_third = "with open('/state/n', 'a') as f:\n    count = f.tell(); f.write('.')\nif count % 3 == 0: int('x')"
     workspace.scenario(every_third, caches=["/state"])
     [first], [second] = matrix(workspace.farm()).cells, matrix(workspace.farm()).cells
@@ -119,7 +119,7 @@ def test_a_cell_for_each_model_and_driver_and_no_card_is_shared(workspace, tmp_p
     assert all(cell.stand_in and {d.model for d in cell.summary.devices} == {cell.hardware} for cell in cells)
     for one, other in combinations((cell.summary for cell in cells), 2):
         if one.runner == other.runner and set(one.devices) & set(other.devices):
-            (a, b), (c, d) = (map(float, log_of(each).split()[:2]) for each in (one, other))
+            (a, b), (c, d) = (map(float, log_of(summary).split()[:2]) for summary in (one, other))
             assert b < c or d < a
     make_host(tmp_path / "newer", "MI308X", driver="6.16.1")
     workspace.pool(runners={"old": {"stand_in_root": str(old)}, "new": {"stand_in_root": str(tmp_path / "newer")}})
@@ -145,7 +145,7 @@ def test_resume_after_a_kill_runs_only_the_rest(workspace, engine):
 
 
 @pytest.mark.slow
-def test_a_time_budget_runs_the_stalest_first(workspace):
+def test_a_time_budget_runs_the_cell_with_the_oldest_verdict_first(workspace):
     for name in ("a", "b"):
         workspace.scenario("import time; time.sleep(3); int('x')", name=name)
     matrix(workspace.farm(), select=["a"])
@@ -156,22 +156,22 @@ def test_a_time_budget_runs_the_stalest_first(workspace):
 
 
 def test_a_runner_that_keeps_failing_is_set_aside_and_its_cells_go_elsewhere(workspace, tmp_path):
-    broken, sound = make_host(tmp_path / "broken", "MI308X"), make_host(tmp_path / "sound", "MI308X")
+    broken, working = make_host(tmp_path / "broken", "MI308X"), make_host(tmp_path / "working", "MI308X")
     (broken / "dev/kfd").unlink()
     (broken / "dev/kfd").write_text("no device")
     absent = {"host": f"unix://{tmp_path}/none.sock"}
     workspace.pool(
-        runners={"broken": {"stand_in_root": str(broken)}, "sound": {"stand_in_root": str(sound)}, "off": absent}
+        runners={"broken": {"stand_in_root": str(broken)}, "working": {"stand_in_root": str(working)}, "off": absent}
     )
     for index in range(5):
         workspace.scenario("int('x')", name=f"s{index}", hardware={"model": "MI308X"}, network="none")
     answer = matrix(workspace.farm())
-    assert {(cell.outcome, cell.summary.runner) for cell in answer.cells} == {("as-expected", "sound")}
+    assert {(cell.outcome, cell.summary.runner) for cell in answer.cells} == {("as-expected", "working")}
     assert "no Docker engine answers" in answer.set_aside["off"]
     assert "faults in a row" in answer.set_aside["broken"]
 
 
-def test_the_cells_of_a_runner_that_went_silent_do_not_drop_out(workspace, tmp_path):
+def test_the_cells_of_a_runner_that_stopped_answering_do_not_drop_out(workspace, tmp_path):
     host = str(make_host(tmp_path / "host", "K100_AI"))
     workspace.scenario("int('x')", hardware={"vendor": "hygon"}, network="none")
     workspace.pool(runners={"local": None, "dcu": {"stand_in_root": host}})
@@ -205,7 +205,7 @@ def test_the_live_table_on_a_terminal_leaves_json_alone(workspace):
 
 
 @pytest.mark.parametrize(
-    ("flags", "mend"),
+    ("flags", "hint"),
     [
         (["--select", "nothing-*"], "matches no scenario"),
         (["--tag", "lore"], "lora"),
@@ -215,8 +215,8 @@ def test_the_live_table_on_a_terminal_leaves_json_alone(workspace):
         (["--junit", "scenarios"], "is a folder"),
     ],
 )
-def test_a_slip_is_refused_before_anything_runs(workspace, flags, mend):
+def test_a_wrong_flag_is_refused_before_anything_runs(workspace, flags, hint):
     workspace.scenario("int('x')", tags=["lora"])
-    workspace.pool(stacks={"next": MEND})
+    workspace.pool(stacks={"next": FIX})
     output = workspace.cli("matrix", *flags)
-    assert (output.code, mend in output.err, stored_runs(workspace)) == (2, True, 0)
+    assert (output.code, hint in output.err, stored_runs(workspace)) == (2, True, 0)

@@ -14,7 +14,7 @@ from reprofarm.verdict.sequential import clean_runs_for, highest_rate
 docker = pytest.mark.docker
 slow = pytest.mark.slow
 BUGGY = "def run(): int('x')"
-MENDED = "def run(): pass"
+FIXED = "def run(): pass"
 BY_MODE = "import os\nprint('loading')\nif os.getenv('SKIP'): exit()\nprint('generating')\nint(os.environ['MODE'])"
 CRASH = 'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\nValueError: x\n'
 
@@ -22,7 +22,7 @@ CRASH = 'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\
 @pytest.fixture
 def package(workspace, index):
     name = f"kernels{workspace.salt}"
-    for version, code in (("1.0", BUGGY), ("2.0", BUGGY), ("3.0", MENDED)):
+    for version, code in (("1.0", BUGGY), ("2.0", BUGGY), ("3.0", FIXED)):
         index.add(name, version, code)
     return name
 

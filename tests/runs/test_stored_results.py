@@ -8,7 +8,7 @@ from reprofarm.verdict.judge import judge
 from tests.temp_workspace import finish, wait_until
 
 SAMPLE = Path(__file__).parent / "samples" / "format-1"
-LINGERS = "import time\nprint('started')\ntime.sleep(600)"
+SLEEPS = "import time\nprint('started')\ntime.sleep(600)"
 
 
 @pytest.mark.docker
@@ -33,7 +33,7 @@ def test_a_result_holds_all_that_is_needed_to_judge_it_again(workspace):
 @pytest.mark.docker
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_leaves_no_container_and_no_half_result(workspace, engine, sent):
-    process = workspace.start("repro", workspace.scenario(LINGERS), "--json")
+    process = workspace.start("repro", workspace.scenario(SLEEPS), "--json")
     wait_until(lambda: "started" in workspace.logs_under_way())
     process.send_signal(sent)
     output = finish(process)
@@ -44,7 +44,7 @@ def test_an_interrupt_leaves_no_container_and_no_half_result(workspace, engine, 
 
 @pytest.mark.docker
 def test_a_killed_farm_takes_its_container_with_it(workspace, engine):
-    process = workspace.start("repro", workspace.scenario(LINGERS))
+    process = workspace.start("repro", workspace.scenario(SLEEPS))
     wait_until(lambda: "started" in workspace.logs_under_way())
     assert workspace.containers(engine)
     process.kill()

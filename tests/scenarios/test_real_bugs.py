@@ -1,4 +1,4 @@
-"""The shipped scenarios of public bugs: each still fails, and each of its fixes mends it."""
+"""The shipped scenarios of public bugs: each still fails, and each of its fixes works."""
 
 import shutil
 from pathlib import Path

@@ -11,9 +11,9 @@ from reprofarm.progress import Progress
 from reprofarm.runners.docker.runner import DockerRunner
 from reprofarm.scenario.pool import Pool, RunnerConfig
 from reprofarm.scenario.schema import Bug, Expect, Hardware, Metric, Setup
-from reprofarm.store.bisections import Bisections
+from reprofarm.store.answers import Bisections
 from reprofarm.studies.bisect.study import Question, bisect
-from reprofarm.studies.parallel import room_for
+from reprofarm.studies.parallel import max_parallel
 from reprofarm.studies.search.session import Options
 from tests.package_index import save_wheel
 from tests.stand_in import make_host
@@ -43,7 +43,7 @@ backend-path = ["."]
 """
 
 
-def ask(workspace, options=None, **question):
+def run_bisect(workspace, options=None, **question):
     return bisect(workspace.farm(), workspace.name, Question(**question), options)
 
 
@@ -73,23 +73,49 @@ def test_skips_give_a_range_and_only_the_same_inputs_resume(workspace, index):
     assert [list(step.results) for step in kept.steps] == [step["results"] for step in found["steps"]]
 
     stored = workspace.farm().results.ids()
-    assert ask(workspace, package="lib").boundary == ("1.0", "2.0")
+    assert run_bisect(workspace, package="lib").boundary == ("1.0", "2.0")
     assert workspace.farm().results.ids() == stored
 
     workspace.scenario(BUG, pins=["lib==2.0"])
-    again = ask(workspace, package="lib", good="1.0")
+    again = run_bisect(workspace, package="lib", good="1.0")
     assert again.verdict == "unproven" and "both ends" in again.reason
 
 
 @pytest.mark.docker
 @pytest.mark.slow
-def test_a_failing_index_is_no_skip(workspace, index):
+@pytest.mark.parametrize(
+    ("good", "verdict", "direction", "boundary", "skipped"),
+    [("1.0", "range", "broke", ["1.0", "2.0"], ["1.1"]), ("3.1", "found", "fixed", ["2.0.post1", "3.0"], [])],
+)
+def test_the_order_of_two_given_ends_decides_the_direction(
+    workspace, index, good, verdict, direction, boundary, skipped
+):
+    for version, code in {
+        "1.0": "",
+        "1.1": "import absent",
+        "2.0": BUG,
+        "2.0.post1": BUG,
+        "3.0": "",
+        "3.1": "",
+    }.items():
+        index.add("lib", version, code)
+    cpu = {"image": "python-3.11", "launch": "python main.py", "pins": ["lib==2.0"], "stand_in": "No card is used."}
+    workspace.scenario("import lib", hardware={"model": "MI308X"}, reductions={"cpu": cpu})
+    flags = ["--setup", "cpu", "--package", "lib", "--good", good, "--bad", "2.0"]
+    found = workspace.cli("bisect", workspace.name, *flags, "--json").json
+    assert (found["verdict"], found["direction"], found["boundary"]) == (verdict, direction, boundary), found["reason"]
+    assert (found["skipped"], found["stand_in"]) == (skipped, "No card is used.")
+
+
+@pytest.mark.docker
+@pytest.mark.slow
+def test_a_failing_index_is_not_counted_as_a_skip(workspace, index):
     index.add("lib", "1.0")
     index.add("lib", "1.1")
     index.add("lib", "2.0", BUG)
     index.projects["lib"][1]["url"] = f"{index.prefix}/files/gone/{index.projects['lib'][1]['filename']}x"
     workspace.scenario("import lib", pins=["lib==2.0"])
-    found = ask(workspace, package="lib")
+    found = run_bisect(workspace, package="lib")
     assert (found.verdict, found.boundary, found.skipped) == ("unproven", None, ())
     assert found.reason.startswith("The farm failed at 1.1")
 
@@ -110,14 +136,14 @@ def test_dates_name_the_package_that_moved(workspace, index):
     index.add("lib", "1.0", day="2024-03-01")
     index.add("lib", "2.0", BUG, day="2024-03-04")
     workspace.scenario("import app", pins=["app==1.0"], as_of="2024-03-06")
-    found = ask(workspace, dates=True)
+    found = run_bisect(workspace, dates=True)
     assert (found.verdict, found.direction, found.boundary) == ("found", "broke", ("2024-03-03", "2024-03-04"))
     assert found.moved == {"lib": ("1.0", "2.0")}
 
 
 @pytest.mark.docker
 @pytest.mark.slow
-def test_commits_that_share_a_version_are_told_apart(workspace, index):
+def test_commits_that_share_a_version_are_distinguished(workspace, index):
     workspace.write("repo/backend.py", BACKEND)
     repo = workspace.write("repo/pyproject.toml", PROJECT).parent
     git(repo, "init")
@@ -127,20 +153,20 @@ def test_commits_that_share_a_version_are_told_apart(workspace, index):
         git(repo, "commit", "-m", subject)
     commits = git(repo, "log", "--reverse", "--format=%h", "--abbrev=12").split()
     workspace.scenario("import lib")
-    found = ask(workspace, commits=str(repo))
+    found = run_bisect(workspace, commits=str(repo))
     assert (found.verdict, found.direction, found.boundary) == ("found", "broke", tuple(commits[:2])), found.reason
     assert "(Break it)" in found.reason
 
 
 @pytest.mark.docker
 @pytest.mark.slow
-def test_a_flaky_bug_in_vendor_builds_is_found_and_its_passing_images_go(workspace, index, engine):
+def test_a_flaky_bug_in_vendor_builds_is_found_and_the_images_of_other_points_are_removed(workspace, index, engine):
     flaky = f"import random\nif random.random() < 0.5: {BUG}"
     for number in range(1, 9):
         save_wheel(workspace.root / "wheels", "lib", f"1.{number}+das", flaky if number == 8 else "")
     workspace.pool(wheels=["wheels"])
     workspace.scenario("import lib", pins=["lib==1.8+das"])
-    found = ask(workspace, Options(budget=600), package="lib", good="1.1")
+    found = run_bisect(workspace, Options(budget=600), package="lib", good="1.1")
     assert (found.verdict, found.boundary) == ("found", ("1.7+das", "1.8+das"))
     store = workspace.farm().results
     left = {step.point for step in found.steps if engine.image(store.read(step.results[0]).environment.image)}
@@ -148,7 +174,7 @@ def test_a_flaky_bug_in_vendor_builds_is_found_and_its_passing_images_go(workspa
 
 
 @pytest.mark.docker
-def test_ctrl_c_among_runs_side_by_side_leaves_no_container(workspace, engine):
+def test_ctrl_c_among_parallel_runs_leaves_no_container(workspace, engine):
     workspace.pool(runners={"local": {"engine": "docker", "slots": 2}})
     workspace.scenario("import time\nwhile True: print('waiting'); time.sleep(0.1)", as_of="2024-01-02")
     process = workspace.start("bisect", workspace.name, "--dates", "--good", "2024-01-01")
@@ -159,7 +185,7 @@ def test_ctrl_c_among_runs_side_by_side_leaves_no_container(workspace, engine):
 
 
 @pytest.mark.parametrize(
-    ("question", "mend"),
+    ("question", "message"),
     [
         ({}, "one of --package"),
         ({"package": "lib", "dates": True}, "one of --package"),
@@ -171,10 +197,10 @@ def test_ctrl_c_among_runs_side_by_side_leaves_no_container(workspace, engine):
         ({"commits": "no/such/folder"}, "cannot be cloned"),
     ],
 )
-def test_wrong_flags_are_refused_before_anything_is_built(workspace, question, mend):
+def test_wrong_flags_are_refused_before_anything_is_built(workspace, question, message):
     workspace.scenario()
-    with pytest.raises(BadInput, match=mend):
-        ask(workspace, **question)
+    with pytest.raises(BadInput, match=message):
+        run_bisect(workspace, **question)
     assert not workspace.farm().results.ids() and not list(workspace.folder.glob("*.lock"))
 
 
@@ -186,7 +212,7 @@ def test_without_the_hardware_there_is_no_answer(workspace):
 
 
 @pytest.mark.parametrize(
-    ("bug", "hardware", "slots", "jobs", "room"),
+    ("bug", "hardware", "slots", "jobs", "expected"),
     [
         (Bug(exit=1), None, None, None, 4),
         (Bug(exit=1), None, 3, 9, 3),
@@ -198,8 +224,8 @@ def test_without_the_hardware_there_is_no_answer(workspace):
         (Bug(exit=1), Hardware(exclusive=True), None, None, 1),
     ],
 )
-def test_room_on_four_cores_and_five_cards(tmp_path, monkeypatch, bug, hardware, slots, jobs, room):
+def test_parallel_runs_on_four_cores_and_five_cards(tmp_path, monkeypatch, bug, hardware, slots, jobs, expected):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(4))
     config = RunnerConfig("local", slots=slots, stand_in_root=str(make_host(tmp_path, *["MI308X"] * 5, nodes=False)))
     setup = Setup("reported", "python-3.11", "true", Expect(bug), hardware=hardware)
-    assert room_for(setup, DockerRunner(config, Pool(), tmp_path, Progress()), jobs) == room
+    assert max_parallel(setup, DockerRunner(config, Pool(), tmp_path, Progress()), jobs) == expected

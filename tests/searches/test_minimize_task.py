@@ -25,6 +25,19 @@ def test_two_packages_that_must_change_together_are_named(workspace, index):
 
 
 @pytest.mark.slow
+def test_of_several_differences_only_the_dependency_that_matters_is_named(workspace, index):
+    index.add("client", "1.0", "import transport", requires=["transport", "colours"])
+    for version in ("1.0", "2.0"):
+        index.add("colours", version)
+    index.add("transport", "1.0")
+    index.add("transport", "2.0", "raise ValueError")
+    workspace.scenario("import client", pins=["client==1.0"])
+    good = workspace.write("works.txt", "client==1.0\ntransport==1.0\ncolours==1.0\n")
+    found = minimize(workspace.farm(), workspace.name, good)
+    assert (found.verdict, found.culprits, found.differences) == ("found", ("transport==2.0",), 2), found
+
+
+@pytest.mark.slow
 def test_a_package_that_one_side_lacks_can_be_the_cause(workspace, index):
     for name in ("plugin", "codec", "notebook"):
         index.add(name, "1.0")

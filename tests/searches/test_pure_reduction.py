@@ -4,33 +4,40 @@ import random
 
 import pytest
 
-from reprofarm.studies.minimize.mixes import Difference, differences_to_try
 from reprofarm.studies.minimize.reduction import reduce
-from reprofarm.studies.search.counts import Count
+from reprofarm.studies.minimize.study import PackageDifference, differences_to_try
+from reprofarm.studies.search.counts import PointCounts
 
 NAMES = [f"p{number}" for number in range(30)]
 
 
-class World:
-    """The bug needs all of `cause`. A package of `drags` installs only with its value; `pair` runs only together."""
+class FakeMixes:
+    """The bug needs all of `cause`. `requires` maps a package to one it needs. `pair` runs only together."""
 
-    width = 1
+    jobs = 1
 
-    def __init__(self, cause, *, drags=None, pair=(), rate=1.0, seed=0):
-        self.cause, self.drags, self.pair = set(cause), drags or {}, set(pair)
-        self.rate, self.chance, self.counts, self.spent = rate, random.Random(seed), {}, 0
+    def __init__(self, cause, *, requires=None, pair=(), rate=1.0, seed=0):
+        self.cause = set(cause)
+        self.requires = requires or {}
+        self.pair = set(pair)
+        self.rate = rate
+        self.chance = random.Random(seed)
+        self.counts = {}
+        self.spent = 0
 
     def installed(self, mix):
-        return mix | {self.drags[name] for name in mix if name in self.drags}
+        return mix | {self.requires[name] for name in mix if name in self.requires}
 
     def count(self, mix):
-        return self.counts.get(self.installed(mix), Count())
+        return self.counts.get(self.installed(mix), PointCounts())
 
     def observe(self, mixes):
         for mix in map(self.installed, mixes):
-            was, differs = self.count(mix), len(self.pair & mix) == 1
+            was = self.count(mix)
+            differs = len(self.pair & mix) == 1
             seen = not differs and self.cause <= mix and self.chance.random() < self.rate
-            self.counts[mix] = Count(was.seen + seen, was.clean + (not seen and not differs), was.different + differs)
+            clean = not seen and not differs
+            self.counts[mix] = PointCounts(was.seen + seen, was.clean + clean, was.different + differs)
             self.spent += 1
 
 
@@ -38,33 +45,33 @@ class World:
 def test_exactly_the_packages_that_must_change_together_are_found(size):
     chance = random.Random(size)
     for _ in range(60):
-        world = World(chance.sample(NAMES, size))
-        assert reduce(world, NAMES, 300).culprits == world.cause
-        assert world.spent <= 16 * size
+        oracle = FakeMixes(chance.sample(NAMES, size))
+        assert reduce(oracle, NAMES, 300).culprits == oracle.cause
+        assert oracle.spent <= 16 * size
 
 
-def test_a_package_that_only_drags_the_culprit_along_is_cleared():
-    assert reduce(World(["p20"], drags={"p3": "p20"}), NAMES, 300).culprits == {"p20"}
+def test_a_package_that_only_requires_the_culprit_is_not_named():
+    assert reduce(FakeMixes(["p20"], requires={"p3": "p20"}), NAMES, 300).culprits == {"p20"}
 
 
 def test_a_package_that_the_culprit_cannot_install_without_is_named_too():
-    assert reduce(World(["p3"], drags={"p3": "p20"}), NAMES, 300).culprits == {"p3", "p20"}
+    assert reduce(FakeMixes(["p3"], requires={"p3": "p20"}), NAMES, 300).culprits == {"p3", "p20"}
 
 
 def test_mixes_that_fail_differently_do_not_hide_the_culprit():
     chance = random.Random(4)
     for _ in range(40):
         culprit, *pair = chance.sample(NAMES[:12], 3)
-        assert reduce(World([culprit], pair=pair), NAMES[:12], 300).culprits == {culprit}, (culprit, pair)
+        assert reduce(FakeMixes([culprit], pair=pair), NAMES[:12], 300).culprits == {culprit}, (culprit, pair)
 
 
-def test_a_flaky_bug_rarely_blames_the_innocent():
-    found = [reduce(World(["p4", "p9"], rate=0.6, seed=seed), NAMES[:12], 600) for seed in range(100)]
-    assert sum(each.culprits == {"p4", "p9"} for each in found) >= 95
+def test_a_flaky_bug_rarely_gets_a_wrong_culprit():
+    found = [reduce(FakeMixes(["p4", "p9"], rate=0.6, seed=seed), NAMES[:12], 600) for seed in range(100)]
+    assert sum(reduction.culprits == {"p4", "p9"} for reduction in found) >= 95
 
 
 def test_a_bug_that_no_difference_brings_has_no_culprits():
-    assert reduce(World([]), NAMES, 300)[:2] == (frozenset(), "bug-at-good-end")
+    assert reduce(FakeMixes([]), NAMES, 300)[:2] == (frozenset(), "bug-at-good-end")
 
 
 def test_versions_are_tried_before_packages_that_one_side_lacks():
@@ -77,4 +84,4 @@ def test_versions_are_tried_before_packages_that_one_side_lacks():
         ["httpx", "anyio", "h2"],
         ["httpx", "anyio", "h2", "uvloop"],
     ]
-    assert (stages[3]["h2"], stages[3]["uvloop"]) == (Difference(None, "4.1"), Difference("0.19", None))
+    assert (stages[3]["h2"], stages[3]["uvloop"]) == (PackageDifference(None, "4.1"), PackageDifference("0.19", None))

@@ -14,8 +14,7 @@ from reprofarm.environment.locks.lock import Lock, Locked
 from reprofarm.environment.releases import public_releases
 from reprofarm.errors import BadInput, FarmFault
 from reprofarm.scenario.schema import Bug, Expect, Setup
-from reprofarm.studies.bisect.axis import Ends, date_axis, parse_dates, read_image_list
-from reprofarm.studies.bisect.release_axis import list_releases, release_axis
+from reprofarm.studies.bisect.axis import Ends, date_axis, list_releases, parse_dates, read_image_list, release_axis
 from tests.package_index import PASSWORD, save_wheel
 
 SETUP = Setup("reported", "python-3.11", "true", Expect(Bug(exit=1)), pins=("my-lib[fast]==1.0",))

@@ -6,12 +6,11 @@ import pytest
 
 from reprofarm.errors import BadInput
 from reprofarm.scenario.schema import Bug, Expect, Setup
-from reprofarm.studies.sweep.catalogue import Switch, load_switches
-from reprofarm.studies.sweep.stack import Stack, change_for, suits
 from reprofarm.studies.sweep.study import sweep
+from reprofarm.studies.sweep.switches import SetupProfile, Switch, change_for, load_switches, suits
 from tests.temp_workspace import ROOT
 
-VLLM = Stack(frozenset({"vllm"}), "amd", 1, "")
+VLLM = SetupProfile(frozenset({"vllm"}), "amd", 1, "")
 
 
 def setup_of(launch, **keys):
@@ -102,14 +101,14 @@ def test_a_switch_suits_by_stack_vendor_and_cards_or_by_being_named():
 
 
 @pytest.mark.parametrize(
-    ("entry", "mend"),
+    ("entry", "message"),
     [
         ("{about: x}", ":2: .*give it 'env' or 'flags'"),
         ("{flag: -x}", "did you mean 'flags'"),
         ("{flags: -x, command: (}", ":2: "),
     ],
 )
-def test_a_wrong_entry_of_the_workspace_is_refused_with_its_line(workspace, entry, mend):
+def test_a_wrong_entry_of_the_workspace_is_refused_with_its_line(workspace, entry, message):
     workspace.write("switches.yaml", f"switches:\n  mine: {entry}\n")
-    with pytest.raises(BadInput, match=mend):
+    with pytest.raises(BadInput, match=message):
         load_switches(workspace.root)

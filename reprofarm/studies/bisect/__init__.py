@@ -1,1 +1,1 @@
-"""Since when, or until when? A pure search along an axis of releases, images, dates or commits."""
+"""The `bisect` study: which release, image, day or commit brought the bug, or removed it?"""

@@ -1,34 +1,56 @@
-"""Which release, image, day or commit brought the bug, or took it away?"""
+"""Runs a bisection: checks the flags, makes the axis, searches it, and words and stores the answer."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
+from typing import Literal
 
+import msgspec
 from msgspec.structs import asdict, replace
+from packaging.version import Version
 
 from reprofarm.environment.catalogue import find_base
 from reprofarm.errors import BadInput, Blocked, FarmFault
 from reprofarm.scenario.messages import quoted
 from reprofarm.scenario.pins import canonical_name, parse_pin, pin_name
 from reprofarm.scenario.schema import Scenario
-from reprofarm.store.bisections import Searched
-from reprofarm.studies.bisect.axis import Axis, Ends, date_axis, image_axis, parse_dates, read_image_list
-from reprofarm.studies.bisect.outcome import Bisection, boundary_of, joined_reasons
-from reprofarm.studies.bisect.release_axis import list_releases, parse_versions, release_axis
-from reprofarm.studies.bisect.save import keep
-from reprofarm.studies.bisect.search import Direction, Line, lines_for, search
-from reprofarm.studies.effect import notes_on
+from reprofarm.store.answers import Bisections, Searched, StoredBisection
+from reprofarm.store.results import Results
+from reprofarm.studies.bisect.axis import (
+    Axis,
+    Ends,
+    date_axis,
+    image_axis,
+    list_releases,
+    parse_dates,
+    parse_versions,
+    read_image_list,
+    release_axis,
+)
+from reprofarm.studies.bisect.commit_axis import cloned_commits
+from reprofarm.studies.difference import Sides, differing_values
+from reprofarm.studies.effect import caveats_of
 from reprofarm.studies.farm import Farm
-from reprofarm.studies.search.context import SearchContext, find_site
-from reprofarm.studies.search.session import NumberedVariants, Options, SearchSession
+from reprofarm.studies.search.boundary import Direction, SearchPath, SearchResult, paths_for, search
+from reprofarm.studies.search.context import SearchContext, SearchReport, Step, choose_context
+from reprofarm.studies.search.counts import PointCounts
+from reprofarm.studies.search.session import Options, SearchSession
 from reprofarm.value import Value
+from reprofarm.verbose import get_logger
 
+logger = get_logger(__name__)
+
+BisectionVerdict = Literal["found", "range", "unproven"]
 AxisMaker = Callable[[SearchContext], Axis]
 
 
 class Question(Value, frozen=True, kw_only=True):
-    """Exactly one of `package`, `images`, `dates` and `commits`; but `package` may say what `commits` builds."""
+    """What to bisect: exactly one of `package`, `images`, `dates` and `commits`.
+
+    With `commits`, `package` may also be given, to name the package that the repository builds.
+    """
 
     package: str | None = None
     images: Path | None = None
@@ -39,113 +61,283 @@ class Question(Value, frozen=True, kw_only=True):
     direction: str | None = None
     pre: bool = False
 
+    @property
+    def searched(self) -> Searched:
+        """The kind of axis."""
+        if self.commits:
+            return "commits"
+        if self.images:
+            return "images"
+        if self.dates:
+            return "dates"
+        return "releases"
+
+
+class Boundary(Value, frozen=True, kw_only=True):
+    """One place where the bug begins or ends, or why none was found."""
+
+    verdict: BisectionVerdict
+    reason: str
+    direction: Direction | None = None
+    boundary: tuple[str, str] | None = None  # older first
+    confidence: float | None = None
+    moved: dict[str, Sides] = {}  # package -> its version on each side
+    left_out: dict[str, str] = {}  # releases between the sides that were not candidates, and why
+
+
+class Bisection(SearchReport, frozen=True, kw_only=True):
+    """The answer of `bisect`. It has the fields of its best Boundary."""
+
+    subject: str
+    verdict: BisectionVerdict
+    direction: Direction | None = None
+    boundary: tuple[str, str] | None = None
+    confidence: float | None = None
+    moved: dict[str, Sides] = {}
+    left_out: dict[str, str] = {}
+    also: Boundary | None = None  # the bug's other boundary, if the search met both
+    flaky: bool = False
+    skipped: tuple[str, ...] = ()  # `steps` says why
+    steps: tuple[Step, ...] = ()
+
 
 def bisect(farm: Farm, name: str, question: Question, options: Options | None = None) -> Bisection:
+    """Finds the release, image, day or commit that brought a scenario's bug or removed it, and stores the answer."""
     options = options or Options()
-    _check(question)
+    _check_flags(question)
     scenario = farm.workspace.scenario(name)
-    with _preparation(farm, question) as (farm, make_axis):
-        # The scenario's own image need not be among those to search, nor to be had.
-        site = find_site(farm, scenario, options.setup, options.runner, build=question.images is None)
-        with SearchSession(site, options) as laboratory:
-            axis = None
+    axis = None
+    with _prepare_axis(farm, question) as (farm, make_axis):
+        # A search of images does not need the scenario's own image, which may be neither listed nor available.
+        context = choose_context(farm, scenario, options.setup, options.runner, build=question.images is None)
+        with SearchSession(context, options) as session:
             try:
-                site.require_runner()
-                axis = make_axis(site)
-                answer = _search(laboratory, axis, question, options.budget)
-            except (Blocked, FarmFault) as problem:
-                subject = axis.subject if axis else _subject(question)
-                answer = Bisection(
-                    **laboratory.circumstances(), subject=subject, verdict="unproven", reason=str(problem)
-                )
-    skipped = tuple(label for label in (axis.labels if axis else ()) if laboratory.count(label).is_skipped)
-    answer = replace(answer, steps=laboratory.steps(), skipped=skipped)
-    return keep(answer, _searched(question), axis.labels if axis else (), farm.results)
+                context.require_runner()
+                axis = make_axis(context)
+                answer = _search_axis(session, axis, question, options.budget)
+            except (Blocked, FarmFault) as error:
+                logger.debug("the bisection ends without an answer", exc_info=True)
+                subject = question.package or question.searched
+                if axis:
+                    subject = axis.subject
+                answer = Bisection(**session.report_fields(), subject=subject, verdict="unproven", reason=str(error))
+
+    labels = axis.labels if axis else ()
+    skipped = tuple(label for label in labels if session.count(label).is_skipped)
+    answer = replace(answer, steps=session.steps(), skipped=skipped)
+    return _store(answer, question.searched, labels, farm.results)
 
 
-def _searched(question: Question) -> Searched:
-    return "commits" if question.commits else "images" if question.images else "dates" if question.dates else "releases"
+# The flags
 
 
-def _subject(question: Question) -> str:
-    return question.package or ("images" if question.images else "dates" if question.dates else "commits")
-
-
-def _check(question: Question) -> None:
-    axes = [question.package and not question.commits, question.images, question.dates, question.commits]
-    if sum(map(bool, axes)) != 1:
+def _check_flags(question: Question) -> None:
+    searches_releases = bool(question.package) and not question.commits
+    axes = [axis for axis in (searches_releases, question.images, question.dates, question.commits) if axis]
+    if len(axes) != 1:
         raise BadInput("say what to search with one of --package NAME, --images FILE, --dates and --commits REPO")
     if question.direction not in (None, "broke", "fixed"):
         raise BadInput(f"--direction must be broke or fixed, not {quoted(str(question.direction))}")
-    if question.pre and not axes[0]:
-        raise BadInput("--pre is about a package's releases; use it with --package alone")
+    if question.pre and not searches_releases:
+        raise BadInput("--pre is about a package's releases", hint="use it with --package alone")
 
 
-def _package_name(written: str) -> str:
+def _parse_package_name(written: str) -> str:
     if pin_name(parse_pin(written)) != canonical_name(written):
-        raise BadInput(f"--package takes only a name, such as {pin_name(written)}; versions go in --good and --bad")
+        hint = "versions go in --good and --bad"
+        raise BadInput(f"--package takes only a name, such as {pin_name(written)}", hint=hint)
     return canonical_name(written)
 
 
 @contextmanager
-def _preparation(farm: Farm, question: Question) -> Iterator[tuple[Farm, AxisMaker]]:
-    """Reads the flags before anything is built. The axis itself needs the setup's environment."""
-    ends = Ends(question.good, question.bad)
-    package = _package_name(question.package) if question.package else ""
-    if question.commits:
-        from reprofarm.studies.bisect.commit_axis import commits_of
+def _prepare_axis(farm: Farm, question: Question) -> Iterator[tuple[Farm, AxisMaker]]:
+    """Parses the flags before anything is built. Yields the farm to use, and a function that makes the axis.
 
-        with commits_of(farm, question.commits, package, ends) as prepared:
+    The axis is made later, because it needs the setup's environment.
+    """
+    ends = Ends(question.good, question.bad)
+    package = ""
+    if question.package:
+        package = _parse_package_name(question.package)
+
+    if question.commits:
+        with cloned_commits(farm, question.commits, package, ends) as prepared:
             yield prepared
     elif question.images:
         images = read_image_list(question.images)
-        yield farm, lambda site: image_axis(images, site.setup, ends)
+        yield farm, lambda context: image_axis(images, context.setup, ends)
     elif question.dates:
         moments = parse_dates(ends)
-        yield farm, lambda site: date_axis(moments, site.setup, datetime.now(UTC))
+        yield farm, lambda context: date_axis(moments, context.setup, datetime.now(UTC))
     else:
-        versions = parse_versions(ends)
-
-        def make_axis(site: SearchContext) -> Axis:
-            base = find_base(site.setup.image, farm.workspace.images, farm.pool.images)
-            with farm.progress.step(f"Listing the releases of {package}"):
-                releases = list_releases(package, site.environment, base, versions, farm.pool.wheels)
-            return release_axis(package, releases, site.setup, site.environment, versions, pre=question.pre)
-
-        yield farm, make_axis
+        yield farm, partial(_make_release_axis, package, parse_versions(ends), question.pre)
 
 
-def _search(laboratory: SearchSession, axis: Axis, question: Question, budget: int) -> Bisection:
-    lines = _lines(axis, laboratory.site.scenario, question)
-    findings = search(NumberedVariants(laboratory, axis.variant), lines, budget)
-    boundaries = [boundary_of(finding, axis, laboratory) for finding in findings]
-    best, *others = boundaries
+def _make_release_axis(package: str, versions: dict[str, Version], pre: bool, context: SearchContext) -> Axis:
+    farm = context.farm
+    base = find_base(context.setup.image, farm.workspace.images, farm.pool.images)
+    with farm.progress.step(f"Listing the releases of {package}"):
+        releases = list_releases(package, context.environment, base, versions, farm.pool.wheels)
+    return release_axis(package, releases, context.setup, context.environment, versions, pre=pre)
+
+
+# The search
+
+
+class _AxisOracle:
+    """Runs the numbered points of an axis in a session."""
+
+    def __init__(self, session: SearchSession, axis: Axis) -> None:
+        self._session = session
+        self._axis = axis
+        self.jobs = session.jobs
+
+    @property
+    def spent(self) -> int:
+        return self._session.spent
+
+    def count(self, point: int) -> PointCounts:
+        return self._session.count(self._axis.labels[point])
+
+    def observe(self, points: Sequence[int]) -> None:
+        self._session.observe([self._axis.variant(point) for point in points])
+
+
+def _search_axis(session: SearchSession, axis: Axis, question: Question, budget: int) -> Bisection:
+    paths = _paths_to_search(axis, session.context.scenario, question)
+    for path in paths:
+        start = axis.labels[path.start]
+        stop = axis.labels[path.stop]
+        logger.debug("searching %d points from %s to %s for what %s it", len(path.points), start, stop, path.direction)
+    results = search(_AxisOracle(session, axis), paths, budget)
+    boundaries = [_describe_boundary(result, axis, session) for result in results]
+
+    best = boundaries[0]
+    caveats = []
     if best.verdict == "unproven":
-        # Where either end may be the bad one, neither was said to be good.
-        is_open = axis.bad is None and axis.good is None
-        best = replace(best, reason=best.reason if is_open else joined_reasons(boundaries))
-        void = next((step for step in laboratory.steps() if step.verdict == "unproven"), None)
-        if void and void.reason not in best.reason:
-            best = replace(best, reason=f"{best.reason} At {void.point}: {void.reason}")
+        best = replace(best, reason=_explain_no_boundary(boundaries, axis, session))
     else:
-        laboratory.keep(axis.variant(side) for side in (findings[0].bad, findings[0].good) if side is not None)
-    also = next((other for other in others if other.verdict != "unproven"), None)
-    flaky = findings[0].is_flaky
-    answer = Bisection(**laboratory.circumstances(), **asdict(best), subject=axis.subject, also=also, flaky=flaky)
-    clean = next((result for result in laboratory.results() if result.verdict == "clean"), None)
-    notes = notes_on(clean) if clean and best.verdict != "unproven" else []
-    return replace(answer, warnings=(*answer.warnings, *notes))
+        sides = (results[0].bad, results[0].good)
+        session.keep(axis.variant(side) for side in sides if side is not None)
+        clean_runs = [result for result in session.results() if result.verdict == "clean"]
+        if clean_runs:
+            caveats = caveats_of(clean_runs[0])
+
+    answer = Bisection(**session.report_fields(), **asdict(best), subject=axis.subject, flaky=results[0].is_flaky)
+    other_boundaries = [boundary for boundary in boundaries[1:] if boundary.verdict != "unproven"]
+    if other_boundaries:
+        answer = replace(answer, also=other_boundaries[0])
+    return replace(answer, warnings=(*answer.warnings, *caveats))
 
 
-def _lines(axis: Axis, scenario: Scenario, question: Question) -> Sequence[Line]:
+def _paths_to_search(axis: Axis, scenario: Scenario, question: Question) -> list[SearchPath]:
     if axis.good is not None and axis.good == axis.bad:
-        whose = "--bad" if question.bad else "the scenario's own"
-        raise BadInput(f"--good {axis.labels[axis.good]} is {whose} too; give two different ends")
-    likelier_first: tuple[Direction, ...] = ("fixed", "broke") if scenario.status == "fixed" else ("broke", "fixed")
-    lines = lines_for(len(axis.labels), axis.bad, axis.good, likelier_first)
-    asked = [line for line in lines if question.direction in (None, line.direction)]
-    if lines and not asked and axis.good is not None:
-        raise BadInput(f"the order of the ends asks what {lines[0].direction} it; leave --direction out")
-    if not asked:
-        raise Blocked(f"There is nothing to compare {axis.labels[axis.bad or 0]} with: {axis.subject} ends there.")
-    return asked
+        other_end = "--bad" if question.bad else "the scenario's own"
+        raise BadInput(f"--good {axis.labels[axis.good]} is {other_end} too", hint="give two different ends")
+
+    likelier_first: tuple[Direction, ...] = ("broke", "fixed")
+    if scenario.status == "fixed":
+        likelier_first = ("fixed", "broke")
+    paths = paths_for(len(axis.labels), axis.bad, axis.good, likelier_first)
+    wanted = [path for path in paths if question.direction in (None, path.direction)]
+    if wanted:
+        return wanted
+    if paths and axis.good is not None:
+        raise BadInput(f"the order of the ends asks what {paths[0].direction} it", hint="leave --direction out")
+    raise Blocked(f"There is nothing to compare {axis.labels[axis.bad or 0]} with: {axis.subject} ends there.")
+
+
+# The answer
+
+
+def _describe_boundary(result: SearchResult, axis: Axis, session: SearchSession) -> Boundary:
+    if result.why_unproven or result.bad is None or result.good is None:
+        return Boundary(verdict="unproven", reason=_explain_unproven_path(result, axis, session))
+
+    older, newer = sorted((result.bad, result.good))
+    moved = differing_values(session.packages(axis.variant(older)), session.packages(axis.variant(newer)))
+    left_out = {}
+    for label, reason in axis.left_out.items():  # only an axis of releases has any
+        if Version(axis.labels[older]) < Version(label) < Version(axis.labels[newer]):
+            left_out[label] = reason
+    return Boundary(
+        verdict="found" if newer - older == 1 else "range",
+        reason=_explain_boundary(result.path.direction, axis, older, newer),
+        direction=result.path.direction,
+        boundary=(axis.labels[older], axis.labels[newer]),
+        confidence=result.confidence,
+        moved=dict(sorted(moved.items())),
+        left_out=left_out,
+    )
+
+
+def _explain_boundary(direction: Direction, axis: Axis, older: int, newer: int) -> str:
+    event = "The bug came" if direction == "broke" else "The bug went"
+    before = axis.description(older)
+    after = axis.description(newer)
+    if newer - older == 1:
+        return f"{event} with {after}; the one before is {before}."
+    return f"{event} after {before}, and by {after}. The {newer - older - 1} between gave no answer."
+
+
+def _explain_no_boundary(boundaries: Sequence[Boundary], axis: Axis, session: SearchSession) -> str:
+    """Returns why no path has a boundary."""
+    if axis.bad is None and axis.good is None:
+        # The paths are each other's reverse, and the user called neither end good. So one reason is enough.
+        reason = boundaries[0].reason
+    else:
+        reason = " ".join(dict.fromkeys(boundary.reason for boundary in boundaries))
+    invalid_steps = [step for step in session.steps() if step.verdict == "unproven"]
+    if invalid_steps and invalid_steps[0].reason not in reason:
+        reason += f" At {invalid_steps[0].point}: {invalid_steps[0].reason}"
+    return reason
+
+
+def _explain_unproven_path(result: SearchResult, axis: Axis, session: SearchSession) -> str:
+    start = session.step(axis.variant(result.path.start))
+    stop = session.step(axis.variant(result.path.stop))
+
+    if result.why_unproven == "out-of-runs":
+        reason = "The budget of runs is spent."
+        if result.bad is not None and result.good is not None:
+            sides = f"{axis.labels[result.bad]} and {axis.labels[result.good]}"
+            reason += f" The boundary seems to be between {sides}, but that is not confirmed."
+        return f"{reason} Run the same command again to continue."
+
+    if result.why_unproven == "bug-at-good-end":
+        if start.seen:
+            return f"The bug shows at both ends, {start.point} and {stop.point}. Give a --good that is free of it."
+        return f"The bug shows at the good end, {stop.point}, and did not at {start.point}. Swap --good and --bad?"
+
+    if result.why_unproven == "bug-not-seen":
+        if start.verdict == "clean":
+            hint = "Give a --bad that has it, or a larger --budget if it is rare."
+            return f"The bug did not show at {start.point} in {start.runs} runs. {hint}"
+        return f"The bug did not show at {start.point}, which is {start.verdict}: {start.reason}"
+
+    furthest = start.point
+    if result.bad is not None:
+        furthest = axis.labels[result.bad]
+    reason = f"No clean point was found from {start.point}: the bug shows as far as {furthest}"
+    if furthest != stop.point:
+        reason += f", and those tried from there to {stop.point} were skipped"
+    return f"{reason}."
+
+
+def _store(bisection: Bisection, searched: Searched, points: tuple[str, ...], results: Results) -> Bisection:
+    """Stores a bisection that tried at least one point, for the dashboard and the export.
+
+    Returns the bisection, with a warning if it could not be stored, as on a full disk.
+    """
+    if not bisection.steps:
+        return bisection
+    fields = msgspec.to_builtins(bisection) | {"ended": datetime.now(UTC), "searched": searched, "points": points}
+    run_ids = [run_id for step in bisection.steps for run_id in step.results]
+    if run_ids:
+        fields["inputs"] = results.inputs_of(max(run_ids))
+    try:
+        Bisections(results.root).add(msgspec.convert(fields, StoredBisection))
+    except FarmFault as fault:
+        logger.debug("the bisection cannot be stored", exc_info=True)
+        return replace(bisection, warnings=(*bisection.warnings, f"This bisection was not stored: {fault}"))
+    return bisection

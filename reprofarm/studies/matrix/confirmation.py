@@ -1,122 +1,186 @@
 """Runs one cell until its verdict can be trusted.
 
-As in `verify`, one sighting proves a failure, and only many runs prove that one is gone.
+As in `verify`, one run proves that a failure is there, and only many runs prove that it is gone.
 """
 
 from collections.abc import Callable
-from contextlib import suppress
+from math import exp, lgamma
 from typing import NamedTuple
 
 from reprofarm.errors import Blocked
-from reprofarm.store.matrices import Cell, History
+from reprofarm.store.matrices import Cell, VerdictHistory
 from reprofarm.studies.comparison import BROKEN_AFTER, compare
 from reprofarm.studies.effect import why_no_effect, why_nothing_is_installed
-from reprofarm.studies.matrix.absence import is_gone
 from reprofarm.studies.matrix.plan import Planned
-from reprofarm.studies.tally import RunCounts
+from reprofarm.studies.run_counts import RunCounts
 from reprofarm.studies.trial import Trial
+from reprofarm.verbose import get_logger
 from reprofarm.verdict.outcome import Verdict
 from reprofarm.verdict.sequential import REPRODUCTIONS_NEEDED
 
+logger = get_logger(__name__)
+
+# The accepted chance of wrongly calling a failure gone. It is far below `verify`'s 5%, since a matrix asks every night.
+_FALSE_ALARM_CHANCE = 0.001
+# The same at the end of the budget, for a failure that had shown in every earlier run.
+_STEADY_FALSE_ALARM_CHANCE = 0.05
+
 
 class ConfirmationResult(NamedTuple):
-    tally: RunCounts
+    """The runs of one cell, and whether they settle its verdict."""
+
+    counts: RunCounts
     is_settled: bool = True
     remark: str = ""  # how it was confirmed, or why it was not
-    is_void: bool = False  # the change did not take effect, or its run skipped the work
+    is_invalid: bool = False  # the change did not take effect, or its run skipped the work
 
 
 class Confirmation:
+    """Runs a cell once. If a failure that was expected does not show, it makes more runs to confirm that."""
+
     def __init__(self, planned: Planned, earlier: Cell | None, budget: int, must_stop: Callable[[], bool]) -> None:
-        self._planned, self._budget, self._must_stop = planned, budget, must_stop
-        # With another `status`, a scenario's stack cells ask another question.
-        self._earlier = earlier if earlier and earlier.expected == planned.expected else None
-        self.last = self._earlier.settled_verdict if self._earlier else None
-        self._history = self._earlier.history if self._earlier else History()
+        """`earlier` is the cell as it last had a verdict."""
+        self._planned = planned
+        self._max_runs = budget // 2  # of the cell itself; the other half is for its unchanged setup
+        self._budget = budget
+        self._must_stop = must_stop
+        self.previous_verdict: Verdict | None = None
+        self._previous_inputs: str | None = None
+        self._history = VerdictHistory()
+        # When a scenario's `status` changes, its stack cells expect another verdict, and their history starts again.
+        if earlier and earlier.expected == planned.expected:
+            self.previous_verdict = earlier.settled_verdict
+            self._previous_inputs = earlier.inputs
+            self._history = earlier.history
 
     def run(self, trial: Trial, inputs: str) -> ConfirmationResult:
-        """Raises Blocked or FarmFault if the unchanged setup is needed and its build fails."""
-        tally = RunCounts(trial.run())
-        if trial.change and (cause := self._why_void(trial, tally)):
-            return ConfirmationResult(tally, False, cause, is_void=True)
-        awaited = self._awaited(tally.telling.verdict) if tally.runs else None
-        if awaited is None:
-            return ConfirmationResult(tally)
-        is_known = awaited == self.last and self._has_inputs(inputs)
-        if awaited == "reproduced" and trial.change and not is_known and tally.count("clean"):
-            return self._against_unchanged(trial, tally)
-        if awaited == "different" and not is_known:  # someone mended it, and no rate carries over
-            return self._repeat(trial, tally, awaited, lambda: tally.runs >= REPRODUCTIONS_NEEDED)
-        return self._against_history(trial, tally, awaited)
+        """Makes the cell's runs. `inputs` is the digest of its inputs.
 
-    def _why_void(self, trial: Trial, tally: RunCounts) -> str | None:
-        """Returns why a cell's change did not take effect, or None."""
-        if cause := why_no_effect(tally.results):
+        Raises FarmFault if the unchanged setup is needed and the farm fails to build it.
+        """
+        counts = RunCounts(trial.run())
+        if trial.change:
+            cause = self._why_invalid(trial, counts)
+            if cause:
+                return ConfirmationResult(counts, is_settled=False, remark=cause, is_invalid=True)
+        if not counts.runs:
+            return ConfirmationResult(counts)
+        missing = self._missing_failure(counts.representative.verdict)
+        if missing is None:
+            return ConfirmationResult(counts)
+
+        logger.debug("%s was expected to be %s, so it needs more runs", self._planned.key, missing)
+        has_failed_with_these_inputs = missing == self.previous_verdict and inputs == self._previous_inputs
+        if not has_failed_with_these_inputs:
+            if missing == "reproduced" and trial.change and counts.count("clean"):
+                return self._compare_with_unchanged(trial, counts)
+            if missing == "different":  # someone has repaired the setup, so the earlier rate does not apply
+                return self._repeat(trial, counts, missing, lambda: counts.runs >= REPRODUCTIONS_NEEDED)
+        return self._compare_with_history(trial, counts, missing)
+
+    def history_after(self, result: ConfirmationResult, inputs: str) -> VerdictHistory:
+        """Returns the cell's history with these runs added."""
+        counts = result.counts
+        history = self._history
+        if result.is_invalid:
+            return history
+        if not result.is_settled:
+            return VerdictHistory(history.seen, history.runs, history.since + counts.runs)
+        verdict = counts.representative.verdict
+        if verdict == self.previous_verdict:
+            return VerdictHistory(history.seen + counts.count(verdict), history.runs + history.since + counts.runs)
+        runs = counts.runs
+        # A failure that returns with the same inputs was only rare, and the earlier clean runs say how rare.
+        if self.previous_verdict == "clean" and inputs == self._previous_inputs:
+            runs += history.runs
+        return VerdictHistory(counts.count(verdict), runs)
+
+    def _why_invalid(self, trial: Trial, counts: RunCounts) -> str | None:
+        """Returns why the cell's change did not take effect, or None."""
+        cause = why_no_effect(counts.results)
+        if cause:
             return cause
-        # A stack that a setup already meets is in force all the same. A fix that installs nothing is no fix.
-        if self._planned.fix and tally.seen:
-            with suppress(Blocked):
-                return why_nothing_is_installed(trial.change, trial.unchanged().environment, trial.environment)
-        return None
-
-    def history_after(self, finding: ConfirmationResult, inputs: str) -> History:
-        tally, before = finding.tally, self._history
-        if finding.is_void:
-            return before
-        if not finding.is_settled:
-            return History(before.seen, before.runs, before.since + tally.runs)
-        verdict = tally.telling.verdict
-        if verdict != self.last:
-            # A failure that returns to the same inputs was only rare, and the clean runs say how rare.
-            was_rare = self.last == "clean" and self._has_inputs(inputs)
-            return History(tally.count(verdict), tally.runs + (before.runs if was_rare else 0))
-        return History(before.seen + tally.count(verdict), before.runs + before.since + tally.runs)
-
-    def _has_inputs(self, inputs: str) -> bool:
-        return self._earlier is not None and self._earlier.inputs == inputs
-
-    def _awaited(self, first: Verdict) -> Verdict | None:
-        """The failure that the first run should have shown, and did not."""
-        if first in (self.last, "reproduced"):
+        # A stack that a setup already meets is still in force. But a fix that installs nothing is no fix.
+        if not self._planned.fix or not counts.seen:
             return None
-        if self.last == "reproduced" or (self._planned.expected == "reproduced" and self.last != "clean"):
-            return "reproduced"
-        return "different" if self.last == "different" else None
-
-    def _against_unchanged(self, trial: Trial, tally: RunCounts) -> ConfirmationResult:
         try:
             unchanged = trial.unchanged()
-        except Blocked as why:
-            return ConfirmationResult(tally, False, f"Not confirmed, as the unchanged setup cannot be built: {why}")
-        comparison = compare(unchanged, {"the change": trial}, self._budget, must_stop=self._must_stop)["the change"]
-        tally.results += comparison.after.results
-        if comparison.is_void:
-            return ConfirmationResult(tally, False, comparison.reason, is_void=True)
-        is_settled = comparison.verdict != "unproven"
-        return ConfirmationResult(tally, is_settled, f"{'' if is_settled else 'Not confirmed. '}{comparison.reason}")
+        except Blocked:
+            logger.debug("%s: its unchanged setup cannot be built to compare with", self._planned.key, exc_info=True)
+            return None
+        return why_nothing_is_installed(trial.change, unchanged.environment, trial.environment)
 
-    def _against_history(self, trial: Trial, tally: RunCounts, awaited: Verdict) -> ConfirmationResult:
-        """The earlier matrices' runs are the unchanged side."""
-        most, past = self._budget // 2, self._history if awaited == self.last else History()
+    def _missing_failure(self, first_verdict: Verdict) -> Verdict | None:
+        """Returns the failure that the first run should have shown and did not, or None."""
+        previous = self.previous_verdict
+        if first_verdict in (previous, "reproduced"):
+            return None
+        if previous == "reproduced" or (self._planned.expected == "reproduced" and previous != "clean"):
+            return "reproduced"
+        if previous == "different":
+            return "different"
+        return None
+
+    def _compare_with_unchanged(self, trial: Trial, counts: RunCounts) -> ConfirmationResult:
+        """Confirms a clean run as `verify` does, against new runs of the unchanged setup."""
+        try:
+            unchanged = trial.unchanged()
+        except Blocked as error:
+            logger.debug("%s: its unchanged setup cannot be built to compare with", self._planned.key, exc_info=True)
+            remark = f"Not confirmed, as the unchanged setup cannot be built: {error}"
+            return ConfirmationResult(counts, is_settled=False, remark=remark)
+        comparisons = compare(unchanged, {"the change": trial}, self._budget, must_stop=self._must_stop)
+        comparison = comparisons["the change"]
+        counts.results += comparison.after.results
+        if comparison.is_invalid:
+            return ConfirmationResult(counts, is_settled=False, remark=comparison.reason, is_invalid=True)
+        if comparison.verdict == "unproven":
+            return ConfirmationResult(counts, is_settled=False, remark=f"Not confirmed. {comparison.reason}")
+        return ConfirmationResult(counts, remark=comparison.reason)
+
+    def _compare_with_history(self, trial: Trial, counts: RunCounts, missing: Verdict) -> ConfirmationResult:
+        """Confirms that a failure is gone, with the runs of earlier matrices as the unchanged side."""
+        history = VerdictHistory()
+        if missing == self.previous_verdict:
+            history = self._history
 
         def is_enough() -> bool:
-            absent = past.since + tally.runs
-            if awaited == "reproduced" and tally.count("different") == tally.runs >= BROKEN_AFTER:
+            if missing == "reproduced" and counts.runs >= BROKEN_AFTER and counts.are_all("different"):
                 return True
-            return is_gone(past.seen, past.runs, absent, is_last_look=tally.runs >= most)
+            absent = history.since + counts.runs
+            return _is_gone(history.seen, history.runs, absent, is_last_run=counts.runs >= self._max_runs)
 
-        return self._repeat(trial, tally, awaited, is_enough)
+        return self._repeat(trial, counts, missing, is_enough)
 
     def _repeat(
-        self, trial: Trial, tally: RunCounts, awaited: Verdict, is_enough: Callable[[], bool]
+        self, trial: Trial, counts: RunCounts, missing: Verdict, is_enough: Callable[[], bool]
     ) -> ConfirmationResult:
-        while not (tally.seen or tally.count(awaited)):
-            what = "The bug" if awaited == "reproduced" else "The earlier failure"
+        """Runs the cell until the missing failure or the bug shows, `is_enough` is true, or it has to stop."""
+        failure = "The bug" if missing == "reproduced" else "The earlier failure"
+        while not counts.seen and not counts.count(missing):
             if is_enough():
-                return ConfirmationResult(tally, True, f"{what} did not appear in {tally.runs} runs.")
-            if tally.runs >= self._budget // 2 or tally.is_hopeless or self._must_stop():
-                return ConfirmationResult(
-                    tally, False, f"{what} did not appear in {tally.runs} runs, too few to call it gone."
-                )
-            tally.results.append(trial.run(f"Confirming, run {tally.runs + 1} of"))
-        return ConfirmationResult(tally)
+                return ConfirmationResult(counts, remark=f"{failure} did not appear in {counts.runs} runs.")
+            if counts.runs >= self._max_runs or counts.should_stop or self._must_stop():
+                remark = f"{failure} did not appear in {counts.runs} runs, too few to call it gone."
+                return ConfirmationResult(counts, is_settled=False, remark=remark)
+            counts.results.append(trial.run(f"Confirming, run {counts.runs + 1} of"))
+        return ConfirmationResult(counts)
+
+
+def _is_gone(seen: int, runs: int, absent: int, *, is_last_run: bool) -> bool:
+    """Says whether a failure is gone that was `seen` times in `runs` runs, and then not in `absent` further runs.
+
+    If nothing changed, the failures were as likely to fall on any of the runs. So the chance that all of them fell on
+    the earlier runs needs no estimate of the failure's rate. A failure that was never seen is called gone only at the
+    end of the budget.
+    """
+    if not seen:
+        return is_last_run
+    chance = exp(_log_combinations(runs, seen) - _log_combinations(runs + absent, seen))
+    if is_last_run and seen == runs:
+        return chance <= _STEADY_FALSE_ALARM_CHANCE
+    return chance <= _FALSE_ALARM_CHANCE and (is_last_run or absent >= REPRODUCTIONS_NEEDED)
+
+
+def _log_combinations(total: int, chosen: int) -> float:
+    return lgamma(total + 1) - lgamma(chosen + 1) - lgamma(total - chosen + 1)

@@ -1,7 +1,6 @@
-"""Two digests of what decides a cell's verdict: what is known without building, and what only a build tells."""
+"""Two digests of what decides a cell's verdict: what is known without building, and what only a build shows."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import cache
 
 from msgspec.structs import replace
@@ -15,52 +14,81 @@ from reprofarm.files import digest
 from reprofarm.runners.base import Runner
 from reprofarm.runners.docker.runner import DockerRunner
 from reprofarm.scenario.folder import folder_digest, own_files_digest
+from reprofarm.scenario.schema import Setup
 from reprofarm.store.inputs import RunInputs
 from reprofarm.studies.farm import Farm
 from reprofarm.studies.matrix.plan import Planned
 from reprofarm.studies.trial import Trial
 
 
-class Inputs:
+class CellInputs:
+    """Makes the digests of the cells of one matrix. It reads what they share, such as a base image, only once."""
+
     def __init__(self, farm: Farm, runners: Mapping[str, Runner]) -> None:
-        self._farm, self._runners = farm, runners
-        self._files, self._base = cache(own_files_digest), cache(self._describe_base)
-        self._pulled: dict[str, list[str]] = {}
+        self._farm = farm
+        self._runners = runners
+        self._files_digest = cache(own_files_digest)
+        self._base = cache(self._describe_base)
+        self._known_image_ids: dict[str, list[str]] = {}
 
-    def of(self, planned: Planned, trial: Trial | None = None) -> str:
-        """The first build writes the lock, so ask after it. The driver is in the cell's key.
+    def digest(self, planned: Planned, trial: Trial | None = None) -> str:
+        """Returns a digest of the cell's inputs that are known without building. The driver is in the cell's key.
 
-        With a trial, the files are those that it runs, and not those in the folder now.
+        The first build writes the lock, so call this after it. With a `trial`, the scenario's files are those that the
+        trial runs, and not those in the folder.
         """
-        setup, lock = planned.as_run, lock_path(planned.scenario, planned.setup)
-        configs = [self._runners[place.runner].config for place in planned.target.places]
-        base, reference = self._base(setup.image)
+        setup = planned.as_run
+        files_digest = trial.files.digest if trial else self._files_digest(planned.scenario.folder)
+        lock_file = lock_path(planned.scenario, planned.setup)
+        lock = lock_file.read_bytes() if lock_file.is_file() else None
+        base_digest, reference = self._base(setup.image)
+        image_ids = None
+        if reference:
+            image_ids = self._image_ids(reference)
         return digest(
-            VERSION,  # another release may judge the same run otherwise
-            trial.files.digest if trial else self._files(planned.scenario.folder),
+            VERSION,  # another release may judge the same run differently
+            files_digest,
             replace(setup, fixes={}),
             planned.expected,
-            lock.read_bytes() if lock.is_file() else None,
-            base,
-            reference and self._image_ids(reference),
+            lock,
+            base_digest,
+            image_ids,
             self._farm.pool.wheels,
-            sorted({c.assets.get(a.removeprefix("pool:"), "") for c in configs for a in setup.assets.values()}),
+            self._asset_paths(planned, setup),
         )
 
     def _describe_base(self, name: str) -> tuple[str, str | None]:
+        """Returns a digest of a base image's definition, and its reference unless a Dockerfile builds it."""
         base = find_base(name, self._farm.workspace.images, self._farm.pool.images)
-        return digest(base.reference, base.folder and folder_digest(base.folder)), base.reference
+        if base.folder is None:
+            return digest(base.reference, None), base.reference
+        return digest(base.reference, folder_digest(base.folder)), base.reference
 
     def _image_ids(self, reference: str) -> list[str]:
-        """A tag such as `nightly` moves when someone pulls it."""
-        if not self._pulled.get(reference):
-            found = set()
+        """Returns the ids that a reference has in the pool. A tag such as `nightly` moves when someone pulls it."""
+        # An image that was absent is looked for again, since a cell's build may have pulled it.
+        if not self._known_image_ids.get(reference):
+            ids: set[str] = set()
             for runner in self._runners.values():
                 if isinstance(runner, DockerRunner):
-                    with suppress(FarmFault), engine_faults("looking for an image"):
-                        found |= {image["Id"]} if (image := runner.engine.image(reference)) else set()
-            self._pulled[reference] = sorted(found)
-        return self._pulled[reference]
+                    try:
+                        with engine_faults("looking for an image"):
+                            image = runner.engine.image(reference)
+                    except FarmFault:
+                        continue
+                    if image:
+                        ids.add(image["Id"])
+            self._known_image_ids[reference] = sorted(ids)
+        return self._known_image_ids[reference]
+
+    def _asset_paths(self, planned: Planned, setup: Setup) -> list[str]:
+        """Returns the paths that the cell's runners give its assets, with "" for an asset that one does not give."""
+        paths = set()
+        for machine_id in planned.target.machines:
+            granted = self._runners[machine_id.runner].config.assets
+            for address in setup.assets.values():
+                paths.add(granted.get(address.removeprefix("pool:"), ""))
+        return sorted(paths)
 
 
 def digest_of_build(trial: Trial, inputs: RunInputs) -> str:

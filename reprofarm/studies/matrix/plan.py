@@ -1,4 +1,4 @@
-"""Which cells a matrix has, and where each may run. Builds and runs nothing."""
+"""Lists the cells of a matrix, and where each may run. It builds and runs nothing."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,63 +13,78 @@ from reprofarm.hardware.devices import Machine
 from reprofarm.hardware.drivers import driver_warnings
 from reprofarm.hardware.selection import candidates, describe
 from reprofarm.runners.base import Runner
-from reprofarm.scenario.changes import apply_change
 from reprofarm.scenario.pool import Stack
 from reprofarm.scenario.schema import Change, Hardware, Scenario, Setup
 from reprofarm.store.matrices import Cell, Outcome
 from reprofarm.studies.placement import NoRunner, fitting_runners
+from reprofarm.studies.trial import with_change
 from reprofarm.value import Value
+from reprofarm.verbose import get_logger
 from reprofarm.verdict.outcome import Verdict
 
+logger = get_logger(__name__)
+
 CPU = "CPU"
+_STAND_IN_SUFFIX = "+stand-in"  # of a cell's key
 
 
-class Place(NamedTuple):
-    """One machine of the pool."""
+class MachineId(NamedTuple):
+    """One machine of the pool: a runner, and its node if it is a cluster."""
 
     runner: str
     node: str | None = None
 
     def __str__(self) -> str:
-        return f"{self.runner}/{self.node}" if self.node else self.runner
+        if self.node:
+            return f"{self.runner}/{self.node}"
+        return self.runner
 
 
-class Target(Value, frozen=True):
+class HardwareTarget(Value, frozen=True):
     """A model of device under one driver, and the machines that have it."""
 
     hardware: str
     driver: str | None = None
     is_stand_in: bool = False
     request: Hardware | None = None  # narrowed to that model
-    places: tuple[Place, ...] = ()
+    machines: tuple[MachineId, ...] = ()
 
 
 class Planned(Value, frozen=True, kw_only=True):
+    """A cell that has not been run: a setup, unchanged or with one fix or stack, on one hardware target."""
+
     scenario: Scenario
     setup: Setup
     fix: str | None = None
     stack: str | None = None
     change: Change | None = None
     expected: Verdict
-    target: Target = Target(CPU)
+    target: HardwareTarget = HardwareTarget(CPU)
     why_unsupported: str | None = None  # why it cannot run
-    is_cut_off: bool = False  # the obstacle is a runner that does not answer
+    is_unreachable: bool = False  # it cannot run because a runner does not answer
 
     @property
     def as_run(self) -> Setup:
-        return apply_change(self.setup, self.change) if self.change else self.setup
-
-    @property
-    def variant(self) -> str:
-        change = f"fix:{self.fix}" if self.fix else f"stack:{self.stack}" if self.stack else "unchanged"
-        return f"{self.scenario.name}/{self.setup.name}/{change}"
+        """The setup with the cell's change applied."""
+        return with_change(self.setup, self.change)
 
     @property
     def key(self) -> str:
-        driver = f"@{self.target.driver}" if self.target.driver else ""
-        return f"{self.variant}/{self.target.hardware}{driver}{'+stand-in' if self.target.is_stand_in else ''}"
+        """The cell's name in every matrix, such as `scenario-001/reported/fix:upgrade/MI308X@6.8.5`."""
+        change = "unchanged"
+        if self.fix:
+            change = f"fix:{self.fix}"
+        elif self.stack:
+            change = f"stack:{self.stack}"
+        hardware = self.target.hardware
+        if self.target.driver:
+            hardware += f"@{self.target.driver}"
+        if self.target.is_stand_in:
+            hardware += _STAND_IN_SUFFIX
+        return f"{self.scenario.name}/{self.setup.name}/{change}/{hardware}"
 
-    def ended(self, verdict: Verdict, outcome: Outcome, reason: str) -> Cell:
+    def to_cell(self, verdict: Verdict, outcome: Outcome, reason: str) -> Cell:
+        """Returns the cell as it is stored, if it ends at this moment with this verdict."""
         return Cell(
             key=self.key,
             scenario=self.scenario.name,
@@ -87,10 +102,15 @@ class Planned(Value, frozen=True, kw_only=True):
         )
 
 
+def has_any_tag(scenario: Scenario, tags: Iterable[str]) -> bool:
+    """Says whether the scenario has one of the tags, in any case."""
+    own_tags = {tag.casefold() for tag in scenario.tags}
+    return any(tag.casefold() in own_tags for tag in tags)
+
+
 def variants(scenario: Scenario, stacks: Mapping[str, Stack], *, only_stacks: bool = False) -> Iterator[Planned]:
-    """Each setup unchanged, with each fix, and under each stack that applies."""
-    tags = {tag.casefold() for tag in scenario.tags}
-    applying = {name: s for name, s in stacks.items() if not s.tags or tags & {tag.casefold() for tag in s.tags}}
+    """Yields each setup unchanged, with each fix, and under each stack that applies. None has its hardware yet."""
+    applying = {name: stack for name, stack in stacks.items() if not stack.tags or has_any_tag(scenario, stack.tags)}
     under_stack: Verdict = "clean" if scenario.status == "fixed" else "reproduced"
     for setup in scenario.setups:
         if not only_stacks:
@@ -101,84 +121,128 @@ def variants(scenario: Scenario, stacks: Mapping[str, Stack], *, only_stacks: bo
             yield Planned(scenario=scenario, setup=setup, stack=name, change=stack.change, expected=under_stack)
 
 
+class _DeviceKind(NamedTuple):
+    model: str  # empty if it is unknown
+    driver: str | None
+
+
 class Planner:
     """Spreads variants over the hardware of the runners that answer."""
 
     def __init__(
         self,
         runners: Sequence[Runner],
-        machines: Mapping[Place, Machine],
-        silent: Mapping[str, str],
+        machines: Mapping[MachineId, Machine],
+        unreachable: Mapping[str, str],
         earlier: Iterable[Cell],
     ) -> None:
-        self._runners, self._machines, self._silent = runners, machines, silent
+        """`unreachable` says for each runner that does not answer why not. `earlier` holds the stored cells."""
+        self._runners = runners
+        self._machines = machines
+        self._unreachable = unreachable
         self._stand_ins = {runner.config.name for runner in runners if runner.config.stand_in_root}
         self._targets = cache(self._find_targets)
-        self._stranded: dict[tuple[str | None, ...], list[Cell]] = defaultdict(list)
+        # For each variant, the cells that last ran on a runner that does not answer, with that runner's name.
+        self._unreachable_cells: dict[tuple[str | None, ...], list[tuple[Cell, str]]] = defaultdict(list)
         for cell in earlier:
-            if cell.summary and cell.summary.runner in silent:
-                self._stranded[cell.scenario, cell.setup, cell.fix, cell.stack].append(cell)
+            runner = cell.summary.runner if cell.summary else None
+            if runner and runner in unreachable:
+                variant_key = (cell.scenario, cell.setup, cell.fix, cell.stack)
+                self._unreachable_cells[variant_key].append((cell, runner))
 
     def cells(self, variant: Planned) -> list[Planned]:
-        """One for each target, or one that says why there is none."""
+        """Returns a cell for each hardware target of the variant, or one cell that says why there is none."""
         setup = variant.as_run
+        logger.debug("planning %s", variant.key.rpartition("/")[0])
         try:
-            able = tuple(runner.config.name for runner in fitting_runners(setup, self._runners))
-            cells = [replace(variant, target=target) for target in self._suited_targets(variant, setup.hardware, able)]
-            return cells + self._cut_off(variant, cells)
+            runner_names = tuple(runner.config.name for runner in fitting_runners(setup, self._runners))
+            targets = self._targets_for(variant, setup.hardware, runner_names)
         except FarmFault as fault:
-            return [replace(self._blocked(variant, str(fault)), is_cut_off=True)]
-        except NoRunner as lack:
-            return self._cut_off(variant, []) or [self._blocked(variant, str(lack))]
+            return [replace(self._unsupported_cell(variant, str(fault)), is_unreachable=True)]
+        except NoRunner as error:
+            return self._cells_of_unreachable_runners(variant, []) or [self._unsupported_cell(variant, str(error))]
+        cells = [replace(variant, target=target) for target in targets]
+        return cells + self._cells_of_unreachable_runners(variant, cells)
 
-    def _suited_targets(self, variant: Planned, request: Hardware | None, able: tuple[str, ...]) -> list[Target]:
-        """Another driver than the setup's only warns, but a change that is a driver proves nothing without it."""
-        if targets := self._targets(request, able, True):
+    def _targets_for(
+        self, variant: Planned, request: Hardware | None, runner_names: tuple[str, ...]
+    ) -> list[HardwareTarget]:
+        """Returns the targets with the setup's driver, or else those with any driver. Raises NoRunner for none."""
+        targets = self._targets(request, runner_names, True)
+        if targets:
             return targets
-        if request and not (variant.change and variant.change.hardware and request.driver):
-            targets = self._targets(request, able, False)
-        if not targets:
-            driver = f" under driver {request.driver}" if request and request.driver else ""
-            raise NoRunner(f"no machine that is up has {describe(request) if request else 'room'}{driver}")
-        return targets
-
-    def _find_targets(self, request: Hardware | None, able: tuple[str, ...], same_driver: bool) -> list[Target]:
-        places = [place for place in self._machines if place.runner in able]
         if request is None:
-            return [Target(CPU, places=tuple(places))] if places else []
-        found: dict[tuple[str, str | None], list[Place]] = defaultdict(list)
-        for place in places:
-            for kind in _kinds(self._machines[place], request, same_driver):
-                found[kind].append(place)
-        return [self._target(request, *kind, places) for kind, places in found.items()]
+            raise NoRunner("no machine that is up has room")
 
-    def _target(self, request: Hardware, model: str, driver: str | None, places: list[Place]) -> Target:
-        real = [place for place in places if place.runner not in self._stand_ins]
-        narrowed = replace(request, model=request.model or model or None)
-        return Target(model or "unknown device", driver, not real, narrowed, tuple(real or places))
+        # Another driver than the setup's only gives a warning. But a change of driver proves nothing without it.
+        changes_driver = variant.change and variant.change.hardware and request.driver
+        if not changes_driver:
+            targets = self._targets(request, runner_names, False)
+        if targets:
+            return targets
+        problem = f"no machine that is up has {describe(request)}"
+        if request.driver:
+            problem += f" under driver {request.driver}"
+        raise NoRunner(problem)
 
-    def _cut_off(self, variant: Planned, planned: Sequence[Planned]) -> list[Planned]:
-        """A cell that last ran on a runner that is now silent must not quietly drop out of the matrix."""
-        keys, lost = {cell.key for cell in planned}, []
-        for cell in self._stranded.get((variant.scenario.name, variant.setup.name, variant.fix, variant.stack), ()):
-            runner = cell.summary.runner if cell.summary else None
-            if cell.key not in keys:
-                target = Target(cell.hardware, cell.driver, cell.key.endswith("+stand-in"))
-                why = f"the runner {runner} was set aside: {self._silent[str(runner)]}"
-                lost.append(replace(variant, target=target, why_unsupported=why, is_cut_off=True))
-        return lost
+    def _find_targets(
+        self, request: Hardware | None, runner_names: tuple[str, ...], same_driver: bool
+    ) -> list[HardwareTarget]:
+        machine_ids = [machine_id for machine_id in self._machines if machine_id.runner in runner_names]
+        if not machine_ids:
+            return []
+        if request is None:
+            return [HardwareTarget(CPU, machines=tuple(machine_ids))]
+        by_kind: dict[_DeviceKind, list[MachineId]] = defaultdict(list)
+        for machine_id in machine_ids:
+            for kind in _device_kinds(self._machines[machine_id], request, same_driver):
+                by_kind[kind].append(machine_id)
+        return [self._make_target(request, kind, having_it) for kind, having_it in by_kind.items()]
 
-    def _blocked(self, variant: Planned, why: str) -> Planned:
+    def _make_target(self, request: Hardware, kind: _DeviceKind, machine_ids: list[MachineId]) -> HardwareTarget:
+        """Returns the target for one kind of device. Stand-ins are used only if no real machine has it."""
+        real = [machine_id for machine_id in machine_ids if machine_id.runner not in self._stand_ins]
+        return HardwareTarget(
+            hardware=kind.model or "unknown device",
+            driver=kind.driver,
+            is_stand_in=not real,
+            request=replace(request, model=request.model or kind.model or None),
+            machines=tuple(real or machine_ids),
+        )
+
+    def _cells_of_unreachable_runners(self, variant: Planned, planned: Sequence[Planned]) -> list[Planned]:
+        """Returns the variant's cells that only an unreachable runner had, so that they stay in the matrix."""
+        planned_keys = {cell.key for cell in planned}
+        variant_key = (variant.scenario.name, variant.setup.name, variant.fix, variant.stack)
+        cells = []
+        for cell, runner in self._unreachable_cells.get(variant_key, ()):
+            if cell.key not in planned_keys:
+                target = HardwareTarget(cell.hardware, cell.driver, cell.key.endswith(_STAND_IN_SUFFIX))
+                reason = f"the runner {runner} was set aside: {self._unreachable[runner]}"
+                cells.append(replace(variant, target=target, why_unsupported=reason, is_unreachable=True))
+        return cells
+
+    def _unsupported_cell(self, variant: Planned, reason: str) -> Planned:
         request = variant.as_run.hardware
-        label = CPU if request is None else request.model or request.arch or request.vendor or "any device"
+        label = CPU
+        if request is not None:
+            label = request.model or request.arch or request.vendor or "any device"
         if not self._runners:
-            why = "no runner answers: " + "; ".join(f"{name}: {reason}" for name, reason in self._silent.items())
-        return replace(variant, target=Target(label), why_unsupported=why, is_cut_off=not self._runners)
+            reason = "no runner answers: " + "; ".join(f"{name}: {why}" for name, why in self._unreachable.items())
+        return replace(variant, target=HardwareTarget(label), why_unsupported=reason, is_unreachable=not self._runners)
 
 
-def _kinds(machine: Machine, request: Hardware, same_driver: bool) -> list[tuple[str, str | None]]:
+def _device_kinds(machine: Machine, request: Hardware, same_driver: bool) -> list[_DeviceKind]:
+    """Returns each kind of device on the machine that fits the request."""
     fitting = set(candidates(machine, request))
-    cards = [card for card in machine.cards if fitting.intersection(card.devices)]
-    suited = [card for card in cards if not (same_driver and driver_warnings(machine, request, card.devices, None))]
-    first = [(card.devices[0], card.pci_id) for card in suited]
-    return list(dict.fromkeys((d.model or pci_id or "", machine.drivers.get(d.vendor or "")) for d, pci_id in first))
+    kinds = []
+    for card in machine.cards:
+        if fitting.isdisjoint(card.devices):
+            continue
+        if same_driver and driver_warnings(machine, request, card.devices, None):
+            continue
+        device = card.devices[0]
+        kind = _DeviceKind(device.model or card.pci_id or "", machine.drivers.get(device.vendor or ""))
+        if kind not in kinds:
+            kinds.append(kind)
+    return kinds

@@ -1,1 +1,1 @@
-"""It works on my machine: which of the differences in packages bring the bug?"""
+"""The `minimize` study: which of the differences from a working list of packages bring the bug?"""

@@ -1,91 +1,126 @@
-"""Narrows a set of differences to those that bring the bug. Pure: the runs are someone else's.
+"""Narrows a set of differences to those that bring the bug. It is pure: a `MixOracle` makes the runs.
 
-Applying the differences one after another leads from health to the bug, so a bisection finds one that is needed.
-That one is kept, and those before it are searched again, until the kept ones suffice.
+Applying the differences one after another leads from a clean run to the bug, so a bisection finds one that is needed.
+That one is kept, and those before it are searched again, until the kept ones are enough.
 """
 
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import NamedTuple, Protocol
 
-from reprofarm.studies.bisect.line import Obstacle
-from reprofarm.studies.bisect.search import Line, SearchResult, search
-from reprofarm.studies.search.counts import Count
+from reprofarm.studies.search.boundary import SearchPath, SearchResult, WhyUnproven, search
+from reprofarm.studies.search.counts import PointCounts
 
 Mix = frozenset[str]  # the packages that are as in the failing environment; the others are as in the working one
 
 
-class Mixer(Protocol):
-    @property
-    def width(self) -> int: ...
+class MixOracle(Protocol):
+    """Runs mixes of the working and the failing environment, and counts their verdicts."""
 
     @property
-    def spent(self) -> int: ...
-
-    def count(self, mix: Mix) -> Count: ...
-
-    def observe(self, mixes: Sequence[Mix]) -> None: ...
-
-    def installed(self, mix: Mix) -> Mix:
-        """With the packages that had to follow for it to install."""
-
-
-class Reduction(NamedTuple):
-    culprits: Mix = frozenset()
-    why_unsupported: Obstacle | None = None
-    is_flaky: bool = False
-
-
-def reduce(mixer: Mixer, suspects: Sequence[str], budget: int) -> Reduction:
-    """Where several sets would do, the one whose suspects come first is found. None of its members can be spared."""
-    kept, is_flaky = Mix(), False
-    while suspects:
-        finding = _search(mixer, [kept.union(suspects[:size]) for size in range(len(suspects) + 1)], budget)
-        is_flaky |= finding.is_flaky
-        if finding.why_unsupported == "out-of-runs" or (finding.why_unsupported and not kept):
-            return Reduction(why_unsupported=finding.why_unsupported, is_flaky=is_flaky)
-        # Skips leave several suspects between the sides. Without a good side, the kept ones suffice or cannot run.
-        kept, suspects = kept.union(suspects[finding.good or 0 : finding.bad or 0]), suspects[: finding.good or 0]
-    return _pruned(mixer, mixer.installed(kept) - mixer.installed(Mix()), budget, is_flaky)
-
-
-def _pruned(mixer: Mixer, culprits: Mix, budget: int, is_flaky: bool) -> Reduction:
-    """Drops those that came with a skip, or only dragged a culprit along."""
-    entangled: list[str] = []
-    for spared in _groups_to_spare(culprits, entangled):
-        finding = _search(mixer, [culprits - spared, culprits], budget)
-        is_flaky |= finding.is_flaky
-        if finding.why_unsupported == "out-of-runs":
-            return Reduction(why_unsupported=finding.why_unsupported, is_flaky=is_flaky)
-        smaller = mixer.installed(culprits - spared) - mixer.installed(Mix())
-        if finding.why_unsupported == "bug-at-good-end" and smaller < culprits:
-            return _pruned(mixer, smaller, budget, is_flaky)
-        if finding.why_unsupported and len(spared) == 1:
-            entangled += spared
-    return Reduction(culprits, is_flaky=is_flaky)
-
-
-def _groups_to_spare(culprits: Mix, entangled: Sequence[str]) -> Iterator[Mix]:
-    """Each alone. Then, of those found by then to be unable to go alone, all together and each two."""
-    yield from (Mix([name]) for name in sorted(culprits) if len(culprits) > 1)
-    groups = dict.fromkeys(map(Mix, (entangled, *combinations(entangled, 2))))
-    yield from (group for group in groups if 1 < len(group) < len(culprits))
-
-
-def _search(mixer: Mixer, mixes: Sequence[Mix], budget: int) -> SearchResult:
-    return search(_NumberedMixes(mixer, mixes), [Line(len(mixes) - 1, 0, True, "broke")], budget)[0]
-
-
-class _NumberedMixes:
-    def __init__(self, mixer: Mixer, mixes: Sequence[Mix]) -> None:
-        self._mixer, self._mixes, self.width = mixer, mixes, mixer.width
+    def jobs(self) -> int:
+        """How many runs fit at once."""
 
     @property
     def spent(self) -> int:
-        return self._mixer.spent
+        """How many runs and failed builds there have been."""
 
-    def count(self, point: int) -> Count:
-        return self._mixer.count(self._mixes[point])
+    def count(self, mix: Mix) -> PointCounts:
+        """Returns the verdicts of a mix so far."""
+
+    def observe(self, mixes: Sequence[Mix]) -> None:
+        """Makes one run for each entry of `mixes`."""
+
+    def installed(self, mix: Mix) -> Mix:
+        """Returns the mix with the packages that had to be added for it to install."""
+
+
+class Reduction(NamedTuple):
+    """The packages that together bring the bug, or why none were found."""
+
+    culprits: Mix = frozenset()
+    why_unproven: WhyUnproven | None = None
+    is_flaky: bool = False
+
+
+def reduce(oracle: MixOracle, suspects: Sequence[str], budget: int) -> Reduction:
+    """Finds a set of suspects that brings the bug, and from which none can be removed.
+
+    Where several sets would do, it finds the one whose suspects come first.
+    """
+    kept = Mix()
+    is_flaky = False
+    while suspects:
+        mixes = [kept.union(suspects[:size]) for size in range(len(suspects) + 1)]
+        result = _search_mixes(oracle, mixes, budget)
+        is_flaky |= result.is_flaky
+        if result.why_unproven == "out-of-runs" or (result.why_unproven and not kept):
+            return Reduction(why_unproven=result.why_unproven, is_flaky=is_flaky)
+        # Skipped mixes leave several suspects between the sides.
+        # Without a good side, the kept suspects are enough or cannot run, and the loop ends.
+        good_size = result.good or 0
+        bad_size = result.bad or 0
+        kept = kept.union(suspects[good_size:bad_size])
+        suspects = suspects[:good_size]
+    return _prune(oracle, _installed_differences(oracle, kept), budget, is_flaky)
+
+
+def _installed_differences(oracle: MixOracle, mix: Mix) -> Mix:
+    """Returns what the mix installs of the failing environment, beyond what the working list itself needs of it."""
+    return oracle.installed(mix) - oracle.installed(Mix())
+
+
+def _prune(oracle: MixOracle, culprits: Mix, budget: int, is_flaky: bool) -> Reduction:
+    """Drops the packages that were kept only because a mix was skipped, or because they require a true culprit."""
+    inseparable: list[str] = []
+    for group in _groups_to_drop(culprits, inseparable):
+        result = _search_mixes(oracle, [culprits - group, culprits], budget)
+        is_flaky |= result.is_flaky
+        if result.why_unproven == "out-of-runs":
+            return Reduction(why_unproven=result.why_unproven, is_flaky=is_flaky)
+        smaller = _installed_differences(oracle, culprits - group)
+        if result.why_unproven == "bug-at-good-end" and smaller < culprits:
+            return _prune(oracle, smaller, budget, is_flaky)
+        if result.why_unproven and len(group) == 1:
+            inseparable += group
+    return Reduction(culprits, is_flaky=is_flaky)
+
+
+def _groups_to_drop(culprits: Mix, inseparable: Sequence[str]) -> Iterator[Mix]:
+    """Yields each culprit alone. Then yields those that could not be dropped alone: all together, and in pairs.
+
+    The caller adds to `inseparable` while it tries the single ones, so this must stay a generator.
+    """
+    if len(culprits) > 1:
+        for name in sorted(culprits):
+            yield Mix([name])
+    groups = [Mix(inseparable)]
+    groups += [Mix(pair) for pair in combinations(inseparable, 2)]
+    for group in dict.fromkeys(groups):
+        if 1 < len(group) < len(culprits):
+            yield group
+
+
+def _search_mixes(oracle: MixOracle, mixes: Sequence[Mix], budget: int) -> SearchResult:
+    """Finds where the bug begins among mixes whose first should be clean and whose last should have the bug."""
+    path = SearchPath(start=len(mixes) - 1, stop=0, has_good_end=True, direction="broke")
+    return search(_NumberedMixes(oracle, mixes), [path], budget)[0]
+
+
+class _NumberedMixes:
+    """Presents a list of mixes as the numbered points that `search` needs."""
+
+    def __init__(self, oracle: MixOracle, mixes: Sequence[Mix]) -> None:
+        self._oracle = oracle
+        self._mixes = mixes
+        self.jobs = oracle.jobs
+
+    @property
+    def spent(self) -> int:
+        return self._oracle.spent
+
+    def count(self, point: int) -> PointCounts:
+        return self._oracle.count(self._mixes[point])
 
     def observe(self, points: Sequence[int]) -> None:
-        self._mixer.observe([self._mixes[point] for point in points])
+        self._oracle.observe([self._mixes[point] for point in points])

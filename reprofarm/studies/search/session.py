@@ -1,4 +1,4 @@
-"""Builds and runs the variants of one setup for a search: side by side, and never again what is already stored."""
+"""Builds and runs the variants of one setup for a search: in parallel, and reusing the runs that are stored."""
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -6,30 +6,37 @@ from functools import cached_property, partial
 from typing import Any, Self
 
 from msgspec.structs import replace
+from packaging.requirements import Requirement
 
 from reprofarm import VERSION
 from reprofarm.errors import BadInput, Blocked, FarmFault
 from reprofarm.files import digest
 from reprofarm.runners.asset_stamps import asset_stamps
 from reprofarm.scenario.folder import ScenarioFiles, read_files
+from reprofarm.scenario.pins import pin_name
 from reprofarm.scenario.schema import Change
 from reprofarm.store.result import Result
-from reprofarm.store.resumption import Resumption
-from reprofarm.studies.bisect.search import DEFAULT_BUDGET
-from reprofarm.studies.effect import why_cut_short, why_no_effect
-from reprofarm.studies.parallel import room_for, side_by_side
-from reprofarm.studies.reuse import got_the_same, is_known_unbuilt, lasts
-from reprofarm.studies.search.context import SearchContext
-from reprofarm.studies.search.counts import Count
-from reprofarm.studies.search.report import Step, circumstances_of
-from reprofarm.studies.tally import FAULTS_IN_A_ROW, RunCounts
+from reprofarm.store.results import ResumeIndex
+from reprofarm.studies.difference import packages_of
+from reprofarm.studies.effect import WorkCheck, why_no_effect
+from reprofarm.studies.parallel import max_parallel, run_parallel
+from reprofarm.studies.reuse import can_detect_changes, has_same_environment, must_resolve_the_same
+from reprofarm.studies.run_counts import FAULTS_IN_A_ROW, RunCounts
+from reprofarm.studies.search.boundary import DEFAULT_BUDGET
+from reprofarm.studies.search.context import SearchContext, Step, report_fields
+from reprofarm.studies.search.counts import PointCounts
 from reprofarm.studies.trial import Trial
 from reprofarm.value import Value
+from reprofarm.verbose import get_logger
+
+logger = get_logger(__name__)
 
 MAX_BUDGET = 100_000
 
 
 class Options(Value, frozen=True, kw_only=True):
+    """The flags that `bisect` and `minimize` share. Raises BadInput if one is out of range."""
+
     setup: str | None = None
     runner: str | None = None
     budget: int = DEFAULT_BUDGET  # new runs
@@ -44,234 +51,325 @@ class Options(Value, frozen=True, kw_only=True):
 
 
 class Variant(Value, frozen=True):
-    label: str
-    change: Change | None
-    identity: str | None = None  # for a change that is spelled anew in each search
+    """One point of a search, as a change to the setup."""
+
+    label: str  # unique within a search
+    change: Change | None  # None for the unchanged setup
+    identity: str | None = None  # identifies it in place of `change`, if that holds a temporary path
     prepare: Callable[[], None] | None = None  # what must be done on the host before it is built
 
 
+def with_extras(package: str, pins: Sequence[str]) -> str:
+    """Returns a package's name with the extras that the setup's pins give it, such as `uvicorn[standard]`."""
+    extras = []
+    for pin in pins:
+        if pin_name(pin) == package:
+            extras += sorted(Requirement(pin).extras)
+    if not extras:
+        return package
+    return f"{package}[{','.join(extras)}]"
+
+
 class _Point:
+    """All that a session knows about one variant."""
+
     def __init__(self, variant: Variant) -> None:
-        self.variant, self.tally, self.building = variant, RunCounts(), threading.Lock()
+        self.variant = variant
+        self.counts = RunCounts()
+        self.build_lock = threading.Lock()
         self.trial: Trial | None = None
-        self.block: str | None = None
-        self.inputs: str | None = None
-        self.resumed = 0
-        self.void: str | None = None  # why its runs say nothing of the variant
+        self.inputs: str | None = None  # the digest under which its runs are stored, once it has been resumed
+        self.resumed = 0  # how many of its runs an earlier search made
+        self.why_blocked: str | None = None
+        self.why_invalid: str | None = None  # why its runs say nothing about the variant
 
 
 class SearchSession:
-    """Variants are known by their labels. On leaving, the images made for them go, except those to `keep`."""
+    """Builds, runs and counts the variants of one search, which it identifies by their labels.
 
-    def __init__(self, site: SearchContext, options: Options) -> None:
-        self.site, self._options = site, options
+    Use it as a context manager. On exit it removes the images that it built, except those given to `keep`.
+    """
+
+    def __init__(self, context: SearchContext, options: Options) -> None:
+        self.context = context
+        self._options = options
         self._points: dict[str, _Point] = {}
-        self._recent: dict[str, _Point] = {}  # the least recently used first
+        self._active: dict[str, _Point] = {}  # those that may hold an image, the least recently used first
         self._kept: set[str] = set()
+        self._common_inputs: str | None = None
+        self._work_check = WorkCheck(context.farm.results)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if kind is not KeyboardInterrupt:
-            self._discard([label for label in reversed(self._recent) if label not in self._kept])
+            self._discard_images([label for label in reversed(self._active) if label not in self._kept])
 
     @cached_property
-    def width(self) -> int:
-        return room_for(self.site.setup, self.site.require_runner(), self._options.jobs)
+    def jobs(self) -> int:
+        """How many runs the search makes at once."""
+        jobs = max_parallel(self.context.setup, self.context.require_runner(), self._options.jobs)
+        logger.debug("the search makes up to %d runs at once", jobs)
+        return jobs
 
     @property
     def spent(self) -> int:
-        return sum(point.tally.runs - point.resumed + bool(point.block) for point in self._points.values())
+        """How many new runs and failed builds there have been."""
+        points = self._points.values()
+        new_runs = sum(point.counts.runs - point.resumed for point in points)
+        blocked = [point for point in points if point.why_blocked]
+        return new_runs + len(blocked)
 
     def observe(self, variants: Sequence[Variant]) -> None:
-        """A run for each mention of a variant, unless it is met for the first time and has stored runs.
+        """Makes one run for each entry of `variants`. A new variant that has stored runs gets those instead.
 
-        Raises FarmFault when the farm keeps failing, which says nothing of any variant.
+        Raises FarmFault when the farm keeps failing, which says nothing about any variant.
         """
-        points = [self._points.setdefault(variant.label, _Point(variant)) for variant in variants]
-        for point in points:
-            self._recent[point.variant.label] = self._recent.pop(point.variant.label, point)
-        self._discard(self._left_behind(variants))
-        farm, _ = self.site.farm, self._common_inputs
-        tasks = [partial(self._observe, point, is_new=point.inputs is None) for point in points]
-        side_by_side(tasks, self.width, farm.cancelled)
+        farm = self.context.farm
+        logger.debug("the next round of the search: %s", ", ".join(variant.label for variant in variants))
+        points = [self._activate(variant) for variant in variants]
+        self._discard_images(self._unneeded_labels(variants))
+        if self._common_inputs is None:
+            self._common_inputs = self._digest_common_inputs()  # once, before the threads start
+
+        tasks = [partial(self._run_with_retries, point, is_new=point.inputs is None) for point in points]
+        run_parallel(tasks, self.jobs, farm.cancelled)
         if farm.cancelled.is_set():
             raise FarmFault("the search was cancelled")
-        self._check_effects()
-        for step in (self.step(variant) for variant in {each.label: each for each in variants}.values()):
-            farm.progress.note(f"{step.point}: {step.verdict}" + (f" ({step.seen} of {step.runs})" * (step.runs > 1)))
+
+        self._mark_invalid_points()
+        for point in dict.fromkeys(points):
+            step = self.step(point.variant)
+            message = f"{step.point}: {step.verdict}"
+            if step.runs > 1:
+                message += f" ({step.seen} of {step.runs})"
+            farm.progress.note(message)
 
     def keep(self, variants: Iterable[Variant]) -> None:
+        """Keeps the images of these variants when the session ends."""
         self._kept |= {variant.label for variant in variants}
 
-    def count(self, label: str) -> Count:
-        if (point := self._points.get(label)) is None:
-            return Count()
-        if point.void:
-            return Count(blocked=True)
-        return Count(point.tally.seen, point.tally.count("clean"), point.tally.count("different"), bool(point.block))
+    def count(self, label: str) -> PointCounts:
+        """Returns the verdicts of a variant so far. One whose runs say nothing about it counts as blocked."""
+        point = self._points.get(label)
+        if point is None:
+            return PointCounts()
+        if point.why_invalid:
+            return PointCounts(blocked=True)
+        counts = point.counts
+        return PointCounts(counts.seen, counts.count("clean"), counts.count("different"), bool(point.why_blocked))
 
     def packages(self, variant: Variant) -> dict[str, str]:
-        environment = self._points[variant.label].tally.telling.environment
-        return environment.packages if environment else {}
+        """Returns the installed packages of a variant that has been run."""
+        return packages_of(self._points[variant.label].counts.representative)
 
     def results(self) -> list[Result]:
-        return [result for point in self._points.values() for result in point.tally.results]
+        """Returns the results of all variants, with the resumed ones."""
+        return [result for point in self._points.values() for result in point.counts.results]
 
-    def circumstances(self) -> dict[str, Any]:
-        return circumstances_of(self.site, self.results())
+    def report_fields(self) -> dict[str, Any]:
+        """Returns the fields of a SearchReport, except for its reason."""
+        return report_fields(self.context, self.results())
 
     def steps(self) -> tuple[Step, ...]:
-        """In the order of their first runs."""
+        """Returns a step for each variant, in the order of their first runs."""
         return tuple(self.step(point.variant) for point in self._points.values())
 
     def step(self, variant: Variant) -> Step:
+        """Returns the verdict and the runs of one variant."""
         point = self._points.get(variant.label) or _Point(variant)
-        tally = point.tally
-        telling = tally.telling if tally.results and (tally.seen or not point.block) else None
+        counts = point.counts
         step = Step(
             point=variant.label,
-            verdict=telling.verdict if telling else "blocked" if point.block else "error",
-            reason=telling.reason if telling else point.block or "It was not run.",
-            runs=tally.runs,
-            seen=tally.seen,
+            verdict="error",
+            reason="It was not run.",
+            runs=counts.runs,
+            seen=counts.seen,
             resumed=point.resumed,
-            results=tuple(result.id for result in tally.results),
+            results=tuple(result.id for result in counts.results),
         )
-        return replace(step, verdict="unproven", reason=point.void) if point.void else step
+        if point.why_invalid:
+            return replace(step, verdict="unproven", reason=point.why_invalid)
+        if point.why_blocked and not counts.seen:
+            return replace(step, verdict="blocked", reason=point.why_blocked)
+        if counts.results:
+            run = counts.representative
+            return replace(step, verdict=run.verdict, reason=run.reason)
+        return step
 
-    def _check_effects(self) -> None:
-        """Marks the points whose change did not take effect, or whose clean runs skipped the work."""
-        # The first run of each point, as lines that all of those have are not peculiar to one version.
-        failed = [point.tally.sightings[0] for point in self._points.values() if point.tally.seen]
-        for point in self._points.values():
-            results = point.tally.results
-            point.void = why_no_effect(results)
-            if not (point.void or point.tally.seen) and point.variant.change:
-                point.void = why_cut_short(results, failed, self.site.farm.results)
+    # Running
 
-    def _observe(self, point: _Point, is_new: bool) -> None:
-        for faults in range(1, FAULTS_IN_A_ROW + 1):
+    def _activate(self, variant: Variant) -> _Point:
+        """Returns the variant's point, and makes it the most recently used."""
+        point = self._points.setdefault(variant.label, _Point(variant))
+        self._active.pop(variant.label, None)
+        self._active[variant.label] = point
+        return point
+
+    def _run_with_retries(self, point: _Point, is_new: bool) -> None:
+        label = point.variant.label
+        for attempt in range(1, FAULTS_IN_A_ROW + 1):
             try:
-                return self._run(point, is_new)
-            except Blocked as block:
-                if point.tally.runs:  # it did install, so this is no fact about the variant
+                self._run(point, is_new)
+                return
+            except Blocked as error:
+                if point.counts.runs:  # it has run before, so the variant is not the cause
                     raise
-                point.block = str(block)
-                return None
+                logger.debug("%s is blocked, and will be skipped", label, exc_info=True)
+                point.why_blocked = str(error)
+                return
             except FarmFault as fault:
-                if faults == FAULTS_IN_A_ROW or self.site.farm.cancelled.is_set():
-                    raise FarmFault(f"The farm failed at {point.variant.label}: {fault}") from None
-        return None
+                logger.debug("the farm failed at %s, in attempt %d", label, attempt, exc_info=True)
+                if attempt == FAULTS_IN_A_ROW or self.context.farm.cancelled.is_set():
+                    message = f"The farm failed at {label}: {fault.reason}"
+                    raise FarmFault(message, hint=fault.hint, output=fault.output) from fault
 
     def _run(self, point: _Point, is_new: bool) -> None:
-        with point.building:
-            inputs = point.inputs or self._resume(point)
-            if point.block or (is_new and point.resumed):
+        """Makes one run of a point, unless it is new and has stored runs. Raises Blocked or FarmFault."""
+        with point.build_lock:
+            if point.inputs is None:
+                point.inputs = self._resume(point)
+            if point.why_blocked or (is_new and point.resumed):
                 return
             trial = self._trial(point)
-        if self.site.farm.cancelled.is_set():
+        if self.context.farm.cancelled.is_set():
             return
         result = trial.run(f"Running {point.variant.label} of")
-        point.tally.results.append(result)
-        if result.verdict in ("blocked", "error"):
-            raise (Blocked if result.verdict == "blocked" else FarmFault)(result.reason)
-        self._resumption.remember(result, inputs)
+        point.counts.results.append(result)
+        logger.debug("%s: the new run %s is %s", point.variant.label, result.id, result.verdict)
+        if result.verdict == "blocked":
+            raise Blocked(result.reason)
+        if result.verdict == "error":
+            raise FarmFault(result.reason)
+        self._resume_index.add(result, point.inputs)
 
     def _trial(self, point: _Point) -> Trial:
-        site, variant = self.site, point.variant
-        if variant.change is None and site.unchanged:
-            return site.unchanged
+        """Returns the point's trial, and builds it if there is none."""
+        context = self.context
+        variant = point.variant
+        if variant.change is None and context.unchanged:
+            return context.unchanged
         if point.trial is None:
             if variant.prepare:
                 variant.prepare()
-            runner = site.require_runner()
-            point.trial = Trial(site.farm, site.scenario, site.setup, variant.change, runner, self._files)
+            runner = context.require_runner()
+            point.trial = Trial(context.farm, context.scenario, context.setup, variant.change, runner, self._files)
         return point.trial
+
+    @cached_property
+    def _files(self) -> ScenarioFiles:
+        """The files that every point gets, however the folder is edited during the search."""
+        if self.context.unchanged:
+            return self.context.unchanged.files
+        return read_files(self.context.scenario.folder)
+
+    def _mark_invalid_points(self) -> None:
+        """Marks the points whose change did not take effect, or whose clean runs skipped the work."""
+        # One failed run from each point, since the lines that all of those share are not peculiar to one version.
+        failed = [point.counts.reproductions[0] for point in self._points.values() if point.counts.seen]
+        for point in self._points.values():
+            cause = why_no_effect(point.counts.results)
+            if cause is None and point.variant.change and not point.counts.seen:
+                cause = self._work_check.why_cut_short(point.counts.results, failed)
+            if cause and cause != point.why_invalid:
+                logger.debug("%s will be skipped: %s", point.variant.label, cause)
+            point.why_invalid = cause
+
+    # Resuming
 
     def _resume(self, point: _Point) -> str:
         """Gives the point its stored runs, and returns the digest under which its new runs are to be stored."""
         variant = point.variant
-        image = self._trial(point).environment.image if variant.change and variant.change.image else None
+        image = None
+        if variant.change and variant.change.image:
+            image = self._trial(point).environment.image  # a tag may have moved, and only a build shows that
         inputs = digest(self._common_inputs, variant.identity or variant.change, image)
-        if not self._options.fresh and lasts(self.site.setup, self._assets):
-            stored = self._resumption.recall(inputs)
-            point.tally.results += [result for result in stored if self._still_holds(result, point)]
-            point.resumed = point.tally.runs
-        point.inputs = inputs
+
+        if self._options.fresh:
+            logger.debug("%s: nothing is resumed, because of --fresh", variant.label)
+        elif not can_detect_changes(self.context.setup, self._assets):
+            logger.debug("%s: nothing is resumed, since the network or an asset may have changed unseen", variant.label)
+        else:
+            stored = self._resume_index.find(inputs)
+            point.counts.results += [result for result in stored if self._is_reusable(result, point)]
+            point.resumed = point.counts.runs
+            logger.debug(
+                "%s: %d stored runs have its inputs %s, and %d of them have its packages and are resumed",
+                variant.label,
+                len(stored),
+                inputs,
+                point.resumed,
+            )
         return inputs
 
-    def _still_holds(self, result: Result, point: _Point) -> bool:
-        """Builds the point only if its change may bring other packages or models than it did for the stored run."""
-        unchanged = self.site.unchanged
-        is_a_commit = point.variant.identity is not None
-        if is_a_commit or (unchanged and is_known_unbuilt(result, unchanged)):
-            return True
-        return got_the_same(result, self._trial(point))
+    def _is_reusable(self, result: Result, point: _Point) -> bool:
+        """Says whether a stored run had the packages and models that the point would get.
 
-    @cached_property
-    def _files(self) -> ScenarioFiles:
-        """Every point gets the same files, however the folder is edited during the search."""
-        unchanged = self.site.unchanged
-        return unchanged.files if unchanged else read_files(self.site.scenario.folder)
+        The point is built only if its change could resolve to something else than it did for the stored run.
+        """
+        is_commit = point.variant.identity is not None
+        if is_commit:
+            return True
+        unchanged = self.context.unchanged
+        if unchanged and must_resolve_the_same(result, unchanged):
+            return True
+        return has_same_environment(result, self._trial(point))
 
     @cached_property
     def _assets(self) -> dict[str, str | None]:
-        return asset_stamps(self.site.setup, self.site.require_runner().config)
+        return asset_stamps(self.context.setup, self.context.require_runner().config)
 
     @cached_property
-    def _resumption(self) -> Resumption:
-        return Resumption(self.site.farm.results, self.site.scenario.name)
+    def _resume_index(self) -> ResumeIndex:
+        return ResumeIndex(self.context.farm.results, self.context.scenario.name)
 
-    @cached_property
-    def _common_inputs(self) -> str:
-        site, runner = self.site, self.site.require_runner()
-        status = runner.status() if site.setup.hardware else None
+    def _digest_common_inputs(self) -> str:
+        """Returns a digest of all that decides a run's verdict, apart from the variant."""
+        context = self.context
+        runner = context.require_runner()
+        hardware = None
+        if context.setup.hardware:
+            status = runner.status()
+            hardware = (status.devices, status.drivers)
+        environment = None
+        if context.unchanged:
+            environment = (context.environment.image, context.environment.lock)
         return digest(
             VERSION,
             self._files.digest,
-            replace(site.setup, fixes={}),
-            site.unchanged and (site.environment.image, site.environment.lock),
+            replace(context.setup, fixes={}),
+            environment,
             replace(runner.config, slots=None),
-            status and (status.devices, status.drivers),
+            hardware,
             *sorted(self._assets.items()),
         )
 
-    def _left_behind(self, wanted: Sequence[Variant]) -> list[str]:
-        """The latest round to have shown the bug, and the latest clean one, hold the sides that will be repeated."""
-        bad = [label for label in self._recent if self.count(label).seen][-self.width :]
-        good = [label for label in self._recent if self.count(label).looks_clean][-self.width :]
-        return [label for label in self._recent if label not in {*bad, *good, *(each.label for each in wanted)}]
+    # Removing images
 
-    def _discard(self, labels: Sequence[str]) -> None:
-        """Only what this search built. The images of a list stay: they are few, and resuming needs them."""
+    def _unneeded_labels(self, wanted: Sequence[Variant]) -> list[str]:
+        """Returns the active points that are neither wanted in this round nor likely to be run again.
+
+        The sides of the boundary will be run again. They are in the latest round that showed the bug, and in the
+        latest round that was clean.
+        """
+        bad = [label for label in self._active if self.count(label).seen]
+        good = [label for label in self._active if self.count(label).looks_clean]
+        needed = {variant.label for variant in wanted}
+        needed.update(bad[-self.jobs :], good[-self.jobs :])
+        return [label for label in self._active if label not in needed]
+
+    def _discard_images(self, labels: Sequence[str]) -> None:
+        """Removes the images that this search built for these points."""
         for label in labels:
-            point = self._recent.pop(label)
-            trial, point.trial = point.trial, None
-            if not (trial and trial.environment.built):
+            point = self._active.pop(label)
+            trial = point.trial
+            point.trial = None
+            if trial is None or not trial.environment.built:
                 continue
-            in_use = {each.trial.environment.image for each in self._recent.values() if each.trial}
-            if trial.environment.image not in in_use and not (trial.change and trial.change.image):
+            if trial.change and trial.change.image:
+                continue  # a list of images is short, and resuming needs them
+            in_use = {other.trial.environment.image for other in self._active.values() if other.trial}
+            if trial.environment.image not in in_use:
+                logger.debug("discarding the image of %s", label)
                 trial.runner.builder.discard(trial.environment)
-
-
-class NumberedVariants:
-    """A laboratory as the oracle of a pure search."""
-
-    def __init__(self, laboratory: SearchSession, variant: Callable[[int], Variant]) -> None:
-        self._laboratory, self._variant = laboratory, variant
-        self._labels: dict[int, str] = {}
-        self.width = laboratory.width
-
-    @property
-    def spent(self) -> int:
-        return self._laboratory.spent
-
-    def count(self, point: int) -> Count:
-        return self._laboratory.count(self._labels[point]) if point in self._labels else Count()
-
-    def observe(self, points: Sequence[int]) -> None:
-        variants = [self._variant(point) for point in points]
-        self._labels |= {point: variant.label for point, variant in zip(points, variants, strict=True)}
-        self._laboratory.observe(variants)

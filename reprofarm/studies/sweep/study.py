@@ -1,6 +1,6 @@
-"""Tries the switches that suit a scenario, and confirms as `verify` does those that make it clean."""
+"""Tries the switches that suit a scenario. Those that make it clean are confirmed as `verify` confirms a fix."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Literal
 
@@ -14,24 +14,27 @@ from reprofarm.scenario.messages import quoted, suggestion
 from reprofarm.scenario.schema import Change
 from reprofarm.store.result import Result
 from reprofarm.studies.comparison import Comparison, compare
-from reprofarm.studies.effect import notes_on
+from reprofarm.studies.effect import caveats_of
 from reprofarm.studies.farm import Farm
-from reprofarm.studies.search.context import SearchContext, find_site
-from reprofarm.studies.search.report import SearchReport, circumstances_of
-from reprofarm.studies.sweep.catalogue import FILE_NAME, Switch, load_switches
-from reprofarm.studies.sweep.stack import change_for, stack_of, suits
-from reprofarm.studies.tally import RunCounts
+from reprofarm.studies.run_counts import RunCounts
+from reprofarm.studies.search.context import SearchContext, SearchReport, choose_context, report_fields
+from reprofarm.studies.search.session import MAX_BUDGET
+from reprofarm.studies.sweep.switches import FILE_NAME, Switch, change_for, load_switches, profile_of, suits
 from reprofarm.studies.trial import Trial
 from reprofarm.value import Value
+from reprofarm.verbose import get_logger
 from reprofarm.verdict.sequential import DEFAULT_BUDGET, REPRODUCTIONS_NEEDED, Decision
 
-MAX_BUDGET = 100_000
-_BROKEN_AFTER = 3
+logger = get_logger(__name__)
 
-Verdict = Literal["found", "none", "unproven"]
+_BROKEN_AFTER = 3  # unchanged runs that all fail in another way
+
+SweepVerdict = Literal["found", "none", "unproven"]
 
 
 class SwitchTrial(Value, frozen=True, kw_only=True):
+    """The verdict on one switch."""
+
     name: str
     switch: str  # such as VLLM_ROCM_USE_AITER=0
     about: str
@@ -47,9 +50,11 @@ class SwitchTrial(Value, frozen=True, kw_only=True):
 
 
 class Sweep(SearchReport, frozen=True, kw_only=True):
-    verdict: Verdict
+    """The answer of `sweep`."""
+
+    verdict: SweepVerdict
     trials: tuple[SwitchTrial, ...]
-    mitigations: tuple[SwitchTrial, ...]
+    mitigations: tuple[SwitchTrial, ...]  # the trials whose verdict is `fixed`
 
 
 def sweep(
@@ -61,97 +66,150 @@ def sweep(
     select: Sequence[str] = (),
     budget: int = DEFAULT_BUDGET,
 ) -> Sweep:
-    """`select` holds globs for the switches to try, whether or not they suit. Each switch has `budget` runs."""
+    """Tries each switch that suits a scenario, with `budget` runs for each.
+
+    `select` holds globs that name the switches to try, whether or not they suit it.
+    """
     if not 2 * REPRODUCTIONS_NEEDED <= budget <= MAX_BUDGET:
         raise BadInput(f"--budget must be from {2 * REPRODUCTIONS_NEEDED} to {MAX_BUDGET} runs, not {budget}")
-    scenario, switches = farm.workspace.scenario(name), _selected(load_switches(farm.workspace.root), select)
-    site = find_site(farm, scenario, setup, runner)
-    changes = _changes(site, switches, is_selected=bool(select))
-    baseline, comparisons = RunCounts(), dict[str, Comparison]()
+    scenario = farm.workspace.scenario(name)
+    switches = _select_switches(load_switches(farm.workspace.root), select)
+    context = choose_context(farm, scenario, setup, runner)
+    changes = _changes_to_try(context, switches, is_selected=bool(select))
+
+    baseline = RunCounts()
+    comparisons: dict[str, Comparison] = {}
+    why_stopped = None
     try:
-        comparisons, why_unsupported = _compare(site, changes, baseline, budget), None
-    except (Blocked, FarmFault) as problem:
-        why_unsupported = str(problem)
-    trials = tuple(_trial(each, switches[each], changes[each], comparisons.get(each)) for each in changes)
-    verdict, reason = _verdict(trials, why_unsupported)
+        comparisons = _compare_changes(context, changes, baseline, budget)
+    except (Blocked, FarmFault) as error:
+        logger.debug("the sweep ends without an answer", exc_info=True)
+        why_stopped = str(error)
+
+    trials = []
+    for switch_name, change in changes.items():
+        trials.append(_describe_trial(switch_name, switches[switch_name], change, comparisons.get(switch_name)))
+    verdict, reason = _overall_verdict(trials, why_stopped)
     return Sweep(
-        **circumstances_of(site, _results(baseline, comparisons)),
+        **report_fields(context, _all_results(baseline, comparisons.values())),
         verdict=verdict,
         reason=reason,
-        trials=trials,
+        trials=tuple(trials),
         mitigations=tuple(trial for trial in trials if trial.verdict == "fixed"),
     )
 
 
-def _selected(switches: dict[str, Switch], globs: Sequence[str]) -> dict[str, Switch]:
+def _select_switches(switches: dict[str, Switch], globs: Sequence[str]) -> dict[str, Switch]:
+    if not globs:
+        return switches
+    selected: set[str] = set()
     for glob in globs:
-        if not any(fnmatchcase(name, glob) for name in switches):
-            raise BadInput(f"--select: no switch is named {quoted(glob)}; {suggestion(glob, switches)}")
-    return {name: each for name, each in switches.items() if any(fnmatchcase(name, glob) for glob in globs or ["*"])}
+        matching = {name for name in switches if fnmatchcase(name, glob)}
+        if not matching:
+            raise BadInput(f"--select: no switch is named {quoted(glob)}", hint=suggestion(glob, switches))
+        selected |= matching
+    return {name: switch for name, switch in switches.items() if name in selected}
 
 
-def _changes(site: SearchContext, switches: Mapping[str, Switch], is_selected: bool) -> dict[str, Change]:
-    base = find_base(site.setup.image, site.farm.workspace.images, site.farm.pool.images)
-    stack = stack_of(site.scenario, site.setup, site.environment.packages if site.unchanged else (), base.vendor)
-    suiting = {name: switch for name, switch in switches.items() if is_selected or suits(switch, stack, site.setup)}
-    return {name: change for name, switch in suiting.items() if (change := change_for(switch, stack, site.setup))}
+def _changes_to_try(context: SearchContext, switches: Mapping[str, Switch], is_selected: bool) -> dict[str, Change]:
+    setup = context.setup
+    base = find_base(setup.image, context.farm.workspace.images, context.farm.pool.images)
+    installed = context.environment.packages if context.unchanged else {}
+    profile = profile_of(context.scenario, setup, installed, base.vendor)
+    changes = {}
+    for name, switch in switches.items():
+        if not is_selected and not suits(switch, profile, setup):
+            logger.debug("the switch %s is for other packages, another vendor or more cards", name)
+            continue
+        change = change_for(switch, profile, setup)
+        if change is None:
+            logger.debug("the switch %s is set already, or no command of the launch takes it", name)
+        else:
+            changes[name] = change
+    return changes
 
 
-def _compare(
-    site: SearchContext, changes: Mapping[str, Change], baseline: RunCounts, budget: int
+def _compare_changes(
+    context: SearchContext, changes: Mapping[str, Change], baseline: RunCounts, budget: int
 ) -> dict[str, Comparison]:
-    if site.unchanged is None:
-        raise Blocked(site.why_unsupported)
+    """Compares each change with the unchanged setup. The first unchanged runs are added to `baseline`."""
+    unchanged = context.require_unchanged()
     if not changes:
         return {}
-    _await_bug(site.unchanged, baseline, budget // 2 - REPRODUCTIONS_NEEDED + 1)
-    runner = site.unchanged.runner
-    afters = {name: Trial(site.farm, site.scenario, site.setup, change, runner) for name, change in changes.items()}
-    return compare(site.unchanged, afters, budget, baseline)
+    # No switch is tried before the bug has shown, since their runs would prove nothing.
+    _run_until_bug_shows(unchanged, baseline, max_runs=budget // 2 - REPRODUCTIONS_NEEDED + 1)
+    afters = {}
+    for name, change in changes.items():
+        afters[name] = Trial(context.farm, context.scenario, context.setup, change, unchanged.runner)
+    return compare(unchanged, afters, budget, baseline)
 
 
-def _await_bug(unchanged: Trial, baseline: RunCounts, most_runs: int) -> None:
-    """No switch is tried before the bug has shown: a run for each would be spent on nothing."""
+def _run_until_bug_shows(unchanged: Trial, baseline: RunCounts, max_runs: int) -> None:
     while not baseline.seen:
-        if baseline.is_hopeless:
+        if baseline.should_stop:
             raise FarmFault(f"The unchanged setup could not be run: {baseline.results[-1].reason}")
-        if baseline.runs >= most_runs or baseline.count("different") == baseline.runs >= _BROKEN_AFTER:
-            raise Blocked(f"The bug did not show in {baseline.runs} unchanged runs. {baseline.telling.reason}")
+        is_broken = baseline.runs >= _BROKEN_AFTER and baseline.are_all("different")
+        if is_broken or baseline.runs >= max_runs:
+            raise Blocked(f"The bug did not show in {baseline.runs} unchanged runs. {baseline.representative.reason}")
         baseline.results.append(unchanged.run(f"Run {baseline.runs + 1}, unchanged:"))
 
 
-def _results(baseline: RunCounts, comparisons: Mapping[str, Comparison]) -> list[Result]:
-    tallies = [baseline, *(tally for each in comparisons.values() for tally in (each.before, each.after))]
-    return list({result.id: result for tally in tallies for result in tally.results}.values())
+def _all_results(baseline: RunCounts, comparisons: Iterable[Comparison]) -> list[Result]:
+    """Returns each result once. The comparisons share their unchanged runs."""
+    results = list(baseline.results)
+    for comparison in comparisons:
+        results += comparison.before.results + comparison.after.results
+    by_id = {result.id: result for result in results}
+    return list(by_id.values())
 
 
-def _trial(name: str, switch: Switch, change: Change, comparison: Comparison | None) -> SwitchTrial:
-    words = " ".join(filter(None, (describe_change(Change(env=switch.env)) if switch.env else "", switch.flags)))
-    fields = {key: value for key, value in (("env", change.env), ("launch", change.launch)) if value}
-    fix = yaml.safe_dump({name: fields}, sort_keys=False, allow_unicode=True, width=10**6, default_flow_style=None)
-    listed = SwitchTrial(name=name, switch=words, about=switch.about, source=switch.source, fix=fix)
+def _describe_trial(name: str, switch: Switch, change: Change, comparison: Comparison | None) -> SwitchTrial:
+    trial = SwitchTrial(
+        name=name, switch=_describe_switch(switch), about=switch.about, source=switch.source, fix=_as_fix(name, change)
+    )
     if comparison is None:
-        return listed
+        return trial
+    if comparison.verdict == "fixed":
+        trial = replace(trial, notes=tuple(caveats_of(comparison.after.representative)))
     return replace(
-        listed,
+        trial,
         verdict=comparison.verdict,
         reason=comparison.reason,
         confidence=comparison.confidence,
         runs=comparison.after.runs,
         seen=comparison.after.seen,
         results=tuple(result.id for result in comparison.after.results),
-        notes=tuple(notes_on(comparison.after.telling)) if comparison.verdict == "fixed" else (),
     )
 
 
-def _verdict(trials: Sequence[SwitchTrial], why_unsupported: str | None) -> tuple[Verdict, str]:
-    verdicts = [trial.verdict for trial in trials]
-    if why_unsupported:
-        return "unproven", why_unsupported
+def _describe_switch(switch: Switch) -> str:
+    parts = []
+    if switch.env:
+        parts.append(describe_change(Change(env=switch.env)))
+    if switch.flags:
+        parts.append(switch.flags)
+    return " ".join(parts)
+
+
+def _as_fix(name: str, change: Change) -> str:
+    """Returns the change as YAML that can be pasted under `fixes`."""
+    fields: dict[str, object] = {}
+    if change.env:
+        fields["env"] = change.env
+    if change.launch:
+        fields["launch"] = change.launch
+    return yaml.safe_dump({name: fields}, sort_keys=False, allow_unicode=True, width=10**6, default_flow_style=None)
+
+
+def _overall_verdict(trials: Sequence[SwitchTrial], why_stopped: str | None) -> tuple[SweepVerdict, str]:
+    if why_stopped:
+        return "unproven", why_stopped
     if not trials:
         return "none", f"No known switch suits this setup. Name some with --select, or add your own to {FILE_NAME}."
-    if fixed := verdicts.count("fixed"):
-        return "found", f"{fixed} of {len(trials)} switches made the run clean."
-    if open_ones := [trial for trial in trials if trial.verdict == "unproven"]:
-        return "unproven", f"{len(open_ones)} of {len(trials)} switches are unsettled. {open_ones[0].reason}"
+    fixed = [trial for trial in trials if trial.verdict == "fixed"]
+    if fixed:
+        return "found", f"{len(fixed)} of {len(trials)} switches made the run clean."
+    unproven = [trial for trial in trials if trial.verdict == "unproven"]
+    if unproven:
+        return "unproven", f"{len(unproven)} of {len(trials)} switches are unsettled. {unproven[0].reason}"
     return "none", f"None of the {len(trials)} switches made the run clean."
