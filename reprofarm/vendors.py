@@ -6,6 +6,8 @@ from msgspec import field
 
 from reprofarm.value import Value
 
+KFD = "/dev/kfd"
+
 
 class Product(Value, frozen=True):
     model: str

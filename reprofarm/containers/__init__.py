@@ -1,1 +1,1 @@
-"""A Docker engine, as both the builder and the Docker runner use it."""
+"""Talks to a Docker engine, for both the image builder and the runners."""

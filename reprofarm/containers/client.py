@@ -1,70 +1,69 @@
-"""The connection to a Docker engine, with its failures turned into faults of the farm."""
+"""The connection to a Docker engine, with each request logged and each failure turned into a FarmFault.
+
+The docker package takes long to import, so it is imported only where it is used.
+"""
 
 import os
+import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote, urlsplit
+from weakref import WeakKeyDictionary
 
 from reprofarm.errors import FarmFault
+from reprofarm.remote.client import Connection
+from reprofarm.remote.ssh import connection_to
+from reprofarm.verbose import get_logger
 
 if TYPE_CHECKING:
     from docker import APIClient
 
+logger = get_logger(__name__)
+
 LABEL = "reprofarm"
+_DEFAULT_ADDRESS = "unix:///var/run/docker.sock"
 # Committing a layer of several gigabytes takes far longer than the client's default minute.
-PATIENCE_SECONDS = 3600
-GREETING_SECONDS = 10
+_REQUEST_SECONDS = 3600
+_FIRST_REQUEST_SECONDS = 10
+_PROBE_SECONDS = 3
 
 Image = dict[str, Any]  # as `docker image inspect` gives it
 
 
 class DockerEngine:
-    """Connects on first use, so that a blocked setup needs no engine at all."""
+    """A Docker engine. It connects on first use, so that a blocked setup needs no engine at all."""
 
-    def __init__(self, host: str | None = None) -> None:
+    def __init__(self, host: str | None = None, *, name: str | None = None) -> None:
+        """`host` is an address as in DOCKER_HOST, which is the default. `name` takes its place in messages."""
         self.host = host or os.environ.get("DOCKER_HOST") or None
+        self._name = name or self.host
         self._api: APIClient | None = None
         self._connecting = threading.Lock()
 
     @property
     def is_local(self) -> bool:
+        """Whether it is reached through a socket on this machine."""
         return self.host is None or self.host.startswith("unix:")
 
     @property
     def is_over_ssh(self) -> bool:
+        """Whether its address is an ssh:// one."""
         return self.host is not None and self.host.startswith("ssh://")
 
     @property
     def api(self) -> "APIClient":
+        """The low-level client of docker-py. Raises FarmFault if the engine cannot be reached."""
         if self.is_over_ssh:
-            from reprofarm.remote.connections import connection_to
-
-            return connection_to(str(self.host)).engine.api
+            return engine_behind(connection_to(str(self.host))).api
         with self._connecting:
-            self._api = self._api or self._connect()
+            if self._api is None:
+                self._api = self._connect()
             return self._api
 
-    def _connect(self) -> "APIClient":
-        import docker
-        from docker.utils import kwargs_from_env
-
-        settings = kwargs_from_env(environment={**os.environ, "DOCKER_HOST": self.host or ""})
-        try:
-            api = docker.APIClient(**settings, version="auto", timeout=GREETING_SECONDS, max_pool_size=64)
-        except docker.errors.DockerException as error:
-            raise FarmFault(self._unreachable(error)) from None
-        api.timeout = PATIENCE_SECONDS
-        api.trust_env = not self.is_local  # a socket has no proxy, and looking for one is a third of each call
-        return api
-
-    def _unreachable(self, error: Exception) -> str:
-        place = f"at {self.host}" if self.host else "on this machine"
-        if "Permission denied" in str(error):
-            return f"this user may not use the Docker engine {place}: join the `docker` group and log in again"
-        return f"no Docker engine answers {place}: start it, or point DOCKER_HOST at one"
-
     def image(self, reference: str) -> Image | None:
+        """Returns an image's description, or None if the engine does not have it."""
         from docker.errors import NotFound
 
         try:
@@ -73,10 +72,11 @@ class DockerEngine:
             return None
 
     def inspect(self, reference: str) -> Image:
+        """Returns the description of an image that the engine is known to have."""
         return dict(self.api.inspect_image(reference))
 
     def remove_container(self, container: str) -> None:
-        """Returns once the container is gone, also when the engine is already removing it."""
+        """Removes a container and waits until it is gone, also when the engine is already removing it."""
         from docker.errors import APIError, NotFound
 
         try:
@@ -89,14 +89,93 @@ class DockerEngine:
         except NotFound:
             pass
 
+    def _connect(self) -> "APIClient":
+        from docker.errors import DockerException
+        from docker.utils import kwargs_from_env
+
+        settings = kwargs_from_env(environment={**os.environ, "DOCKER_HOST": self.host or ""})
+        try:
+            api = _logging_client(self._name or "docker", settings)
+        except DockerException as error:
+            place = _describe_place(self._name)
+            if "Permission denied" in str(error):
+                reason = f"this user may not use the Docker engine {place}"
+                raise FarmFault(reason, hint="join the `docker` group and log in again") from error
+            reason = f"no Docker engine answers {place}"
+            raise FarmFault(reason, hint="start it, or point DOCKER_HOST at one") from error
+        api.timeout = _REQUEST_SECONDS
+        api.trust_env = not self.is_local  # a socket has no proxy, and looking for one is a third of each call
+        return api
+
+
+_remote_engines: WeakKeyDictionary[Connection, DockerEngine] = WeakKeyDictionary()
+
+
+def engine_behind(connection: Connection) -> DockerEngine:
+    """Returns the engine of a remote machine, as reached through one connection. It ends with that connection."""
+    return _remote_engines.setdefault(connection, DockerEngine(connection.engine_address, name=connection.name))
+
 
 @contextmanager
 def engine_faults(doing: str) -> Iterator[None]:
-    """Reports a failure of the engine, or of the connection to it, as a fault while `doing` something."""
+    """Reports a failure of the engine, or of the connection to it, as a FarmFault while `doing` something."""
     from docker.errors import DockerException
     from urllib3.exceptions import HTTPError
 
     try:
         yield
     except (DockerException, HTTPError, OSError) as error:
-        raise FarmFault(f"failed while {doing}: {getattr(error, 'explanation', None) or error}") from None
+        logger.debug("failed while %s", doing, exc_info=True)
+        explanation = getattr(error, "explanation", None) or error
+        raise FarmFault(f"failed while {doing}: {explanation}") from error
+
+
+def why_no_engine() -> str | None:
+    """Returns why the default engine cannot be used, as a clause. It only connects, and does not import docker.
+
+    Returns None if the engine is there, and also for an address that only docker-py can try.
+    """
+    address = os.environ.get("DOCKER_HOST")
+    try:
+        _probe(address or _DEFAULT_ADDRESS)
+    except OSError as error:
+        logger.debug("cannot connect to the Docker engine at %s: %s", address or _DEFAULT_ADDRESS, error)
+        if isinstance(error, PermissionError):
+            return f"this user may not use the Docker engine {_describe_place(address)}"
+        return f"no Docker engine answers {_describe_place(address)}"
+    except ValueError:
+        return None
+    return None
+
+
+def _probe(address: str) -> None:
+    if address.startswith("unix://"):
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(_PROBE_SECONDS)
+            connection.connect("/" + address.removeprefix("unix://").lstrip("/"))
+        return
+    url = urlsplit(address)
+    if url.scheme == "tcp" and url.hostname and url.port:
+        socket.create_connection((url.hostname, url.port), _PROBE_SECONDS).close()
+
+
+def _describe_place(address: str | None) -> str:
+    return f"at {address}" if address else "on this machine"
+
+
+def _logging_client(engine_name: str, settings: Mapping[str, Any]) -> "APIClient":
+    """Connects a client that logs each request. Headers, which may hold a registry's password, are not logged."""
+    from docker import APIClient
+
+    class LoggingClient(APIClient):
+        def send(self, request: Any, **options: Any) -> Any:
+            path = unquote(request.path_url)
+            try:
+                response = super().send(request, **options)
+            except BaseException as error:  # Ctrl-C too, which shows the request that hung
+                logger.debug("%s: %s %s got no answer: %r", engine_name, request.method, path, error)
+                raise
+            logger.debug("%s: %s %s -> %d", engine_name, request.method, path, response.status_code)
+            return response
+
+    return LoggingClient(**settings, version="auto", timeout=_FIRST_REQUEST_SECONDS, max_pool_size=64)

@@ -1,14 +1,14 @@
-"""The one file on which all of a machine's runs lock bytes.
+"""The file whose byte-range locks are a machine's leases. All runs on the machine use the same one.
 
-The file is cut into lanes, one for each thing that can be held. A lane's first byte is locked by its holder. Each
-later byte is a moment in time, locked by a run that has waited since then. So the kernel keeps both the holders and
-the queue, and a killed run leaves nothing behind. The locks belong to the open file (F_OFD_SETLK), not to the
-process, so they also part threads.
+The file is divided into regions, one for each thing that can be held. The holder locks a region's first byte. Each
+later byte stands for a moment in time, and is locked by a run that has waited since then. So the kernel keeps both
+the holders and the queue, and a killed run leaves nothing behind. The locks belong to the open file (F_OFD_SETLK) and
+not to the process, so they also keep threads apart.
 
-Its content is a short note for each lane, and is empty until a card has a fault.
+The file's content is a short note for each region, and is empty until a card has a fault.
+
+This module is also sent to remote machines, so it uses only the standard library of Python 3.6.
 """
-
-from __future__ import annotations
 
 import fcntl
 import hashlib
@@ -17,6 +17,7 @@ import stat
 import struct
 import sys
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
@@ -27,86 +28,130 @@ DEFAULT_FOLDER = "/tmp/reprofarm-leases"
 FOLDER_VARIABLE = "REPROFARM_LEASE_DIR"
 SUPPORTED = sys.platform == "linux"
 
-MACHINE_LANE = 0  # every run holds it, shared unless the run is exclusive, and every waiting run queues in it
+# Every run holds this region, shared unless the run is exclusive. Every waiting run queues in it.
+MACHINE_REGION = 0
+# Exclusive runs queue here too, which tells later runs not to start.
 EXCLUSIVE_QUEUE = 1
-_FIRST_DEVICE = 2
+_FIRST_DEVICE_REGION = 2
 
-_GET_LOCK, _SET_LOCK = 36, 37  # F_OFD_GETLK and F_OFD_SETLK, which the Python 3.8 of an SSH host does not name
+# The module fcntl has these only from Python 3.9 on.
+_F_OFD_GETLK = 36
+_F_OFD_SETLK = 37
 _NOTE_BYTES = 256
-_LANES = 2**15 - 1
-_LANE_BYTES = 2**48  # microseconds: nearly nine years of uptime
+_REGION_COUNT = 2**15 - 1
+_REGION_BYTES = 2**48  # one for each microsecond: nearly nine years of uptime
 _FLOCK = struct.Struct("hhqqi0q")  # type, whence, start, length, pid
 
 
-def device_lane(path: str) -> int:
-    """By the number that ends its name. Those of /dev/nvidiaN lie below 128, where render nodes begin."""
-    return _FIRST_DEVICE + int(path[len(path.rstrip("0123456789")) :] or 0)
+def device_region(path: str) -> int:
+    """Returns a device file's region, from the number that ends its name.
+
+    The numbers of /dev/nvidiaN lie below 128, where those of render nodes begin.
+    """
+    digits = path[len(path.rstrip("0123456789")) :]
+    return _FIRST_DEVICE_REGION + int(digits or 0)
 
 
-class LeaseFile:
-    """One run's view of the file. It sees only the locks of other runs."""
+class LeaseFile(ABC):
+    """One run's view of the lease file, on this machine or a remote one. It sees only the locks of other runs."""
 
+    @abstractmethod
+    def hold(self, region: int, shared: bool = False) -> bool:
+        """Takes a region without waiting. Returns False if another run holds it."""
+
+    @abstractmethod
+    def release(self, region: int) -> None:
+        """Releases a region."""
+
+    @abstractmethod
+    def join_queue(self, region: int) -> None:
+        """Marks this run as waiting for a region, since the moment when it opened the file."""
+
+    @abstractmethod
+    def leave_queue(self, region: int) -> None:
+        """Marks this run as not waiting for a region."""
+
+    @abstractmethod
+    def taken(self, regions: "Sequence[int]") -> "list[int]":
+        """Returns the regions that another run holds, or has waited for since before this one came."""
+
+    @abstractmethod
+    def write_note(self, region: int, text: str) -> None:
+        """Stores a region's note. It lasts until it is erased, or until the machine boots again."""
+
+    @abstractmethod
+    def read_notes(self, regions: "Sequence[int]") -> "list[tuple[int, str]]":
+        """Returns each of the regions that has a note, with the note."""
+
+    @abstractmethod
+    def erase_notes(self, regions: "Sequence[int]") -> None:
+        """Erases the regions' notes."""
+
+
+class _OpenLeaseFile(LeaseFile):
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
-        self._ticket = 1 + time.monotonic_ns() // 1000 % (_LANE_BYTES - 2)
+        microseconds = int(time.monotonic() * 1_000_000)
+        self._queue_position = 1 + microseconds % (_REGION_BYTES - 2)
 
-    def hold(self, lane: int, shared: bool = False) -> bool:
+    def hold(self, region: int, shared: bool = False) -> bool:
+        lock_type = fcntl.F_RDLCK if shared else fcntl.F_WRLCK
         try:
-            self._control(_SET_LOCK, fcntl.F_RDLCK if shared else fcntl.F_WRLCK, lane, 0, 1)
+            self._fcntl(_F_OFD_SETLK, lock_type, region, start=0, length=1)
         except (BlockingIOError, PermissionError):
             return False
         return True
 
-    def release(self, lane: int) -> None:
-        self._control(_SET_LOCK, fcntl.F_UNLCK, lane, 0, 1)
-
-    def join_queue(self, lane: int) -> None:
-        self._control(_SET_LOCK, fcntl.F_RDLCK, lane, self._ticket, 1)
-
-    def leave_queue(self, lane: int) -> None:
-        self._control(_SET_LOCK, fcntl.F_UNLCK, lane, self._ticket, 1)
-
-    def is_taken(self, lane: int) -> bool:
-        """Whether another run holds the lane, or has waited for it since before this one came."""
-        return self._control(_GET_LOCK, fcntl.F_WRLCK, lane, 0, self._ticket) != fcntl.F_UNLCK
-
-    def taken(self, lanes: Sequence[int]) -> list[int]:
-        return [lane for lane in lanes if self.is_taken(lane)]
-
-    def note(self, lane: int, text: str) -> None:
-        """It lasts until it is erased, or the machine boots again."""
-        self._write(lane, _boot_id() + text.encode(errors="replace"))
-
-    def notes(self, lanes: Sequence[int]) -> list[tuple[int, str]]:
-        records = [(lane, os.pread(self._descriptor, _NOTE_BYTES, lane * _NOTE_BYTES).rstrip(b"\0")) for lane in lanes]
-        current = [(lane, record) for lane, record in records if record and record.startswith(_boot_id())]
-        return [(lane, record[len(_boot_id()) :].decode(errors="ignore")) for lane, record in current]
-
-    def erase_notes(self, lanes: Sequence[int]) -> None:
-        for lane, _ in self.notes(lanes):
-            self._write(lane, b"")
-
-    def _write(self, lane: int, record: bytes) -> None:
-        os.pwrite(self._descriptor, record[:_NOTE_BYTES].ljust(_NOTE_BYTES, b"\0"), lane * _NOTE_BYTES)
+    def release(self, region: int) -> None:
+        self._fcntl(_F_OFD_SETLK, fcntl.F_UNLCK, region, start=0, length=1)
 
     def release_all(self) -> None:
-        self._control(_SET_LOCK, fcntl.F_UNLCK, 0, 0, 0)
+        self._fcntl(_F_OFD_SETLK, fcntl.F_UNLCK, 0, start=0, length=0)
 
-    def _control(self, command: int, kind: int, lane: int, start: int, length: int) -> int:
-        region = _FLOCK.pack(kind, os.SEEK_SET, lane % _LANES * _LANE_BYTES + start, length, 0)
-        return int(_FLOCK.unpack(fcntl.fcntl(self._descriptor, command, region))[0])
+    def join_queue(self, region: int) -> None:
+        self._fcntl(_F_OFD_SETLK, fcntl.F_RDLCK, region, start=self._queue_position, length=1)
 
+    def leave_queue(self, region: int) -> None:
+        self._fcntl(_F_OFD_SETLK, fcntl.F_UNLCK, region, start=self._queue_position, length=1)
 
-def _boot_id() -> bytes:
-    with suppress(OSError), open("/proc/sys/kernel/random/boot_id", "rb") as file:
-        return file.read(8)
-    return b""
+    def taken(self, regions: "Sequence[int]") -> "list[int]":
+        return [region for region in regions if self._is_taken(region)]
+
+    def write_note(self, region: int, text: str) -> None:
+        self._write_record(region, _boot_id() + text.encode(errors="replace"))
+
+    def read_notes(self, regions: "Sequence[int]") -> "list[tuple[int, str]]":
+        notes = []
+        for region in regions:
+            record = os.pread(self._descriptor, _NOTE_BYTES, region * _NOTE_BYTES).rstrip(b"\0")
+            if record and record.startswith(_boot_id()):
+                notes.append((region, record[len(_boot_id()) :].decode(errors="ignore")))
+        return notes
+
+    def erase_notes(self, regions: "Sequence[int]") -> None:
+        for region, _ in self.read_notes(regions):
+            self._write_record(region, b"")
+
+    def _is_taken(self, region: int) -> bool:
+        conflict = self._fcntl(_F_OFD_GETLK, fcntl.F_WRLCK, region, start=0, length=self._queue_position)
+        return conflict != fcntl.F_UNLCK
+
+    def _write_record(self, region: int, record: bytes) -> None:
+        os.pwrite(self._descriptor, record[:_NOTE_BYTES].ljust(_NOTE_BYTES, b"\0"), region * _NOTE_BYTES)
+
+    def _fcntl(self, command: int, lock_type: int, region: int, *, start: int, length: int) -> int:
+        """Applies a command to a range of a region, and returns the lock type in the kernel's answer."""
+        offset = region % _REGION_COUNT * _REGION_BYTES + start
+        request = _FLOCK.pack(lock_type, os.SEEK_SET, offset, length, 0)
+        answer = fcntl.fcntl(self._descriptor, command, request)
+        return int(_FLOCK.unpack(answer)[0])
 
 
 @contextmanager
-def open_lease_file(root: str) -> Iterator[LeaseFile]:
+def open_lease_file(root: str) -> "Iterator[LeaseFile]":
+    """Opens this machine's lease file for the cards under `root`, and creates it if need be. Raises FarmFault."""
     descriptor = _open(root)
-    file = LeaseFile(descriptor)
+    file = _OpenLeaseFile(descriptor)
     try:
         yield file
     finally:
@@ -116,9 +161,15 @@ def open_lease_file(root: str) -> Iterator[LeaseFile]:
             os.close(descriptor)
 
 
+def _boot_id() -> bytes:
+    with suppress(OSError), open("/proc/sys/kernel/random/boot_id", "rb") as file:
+        return file.read(8)
+    return b""
+
+
 def _open(root: str) -> int:
-    chosen = os.environ.get(FOLDER_VARIABLE)
-    folder = os.path.realpath(chosen) if chosen else DEFAULT_FOLDER
+    chosen_folder = os.environ.get(FOLDER_VARIABLE)
+    folder = os.path.realpath(chosen_folder) if chosen_folder else DEFAULT_FOLDER
     name = hashlib.sha256(os.fsencode(os.path.realpath(root))).hexdigest()[:16] + ".lock"
     try:
         for _ in range(5):
@@ -129,8 +180,8 @@ def _open(root: str) -> int:
         return _open_in(folder, name)
     except OSError as error:
         raise FarmFault(
-            f"The lease file {folder}/{name} cannot be used ({error.strerror}). "
-            f"Mend or remove it, or set {FOLDER_VARIABLE} to one folder for all users of this machine."
+            f"The lease file {folder}/{name} cannot be used ({error.strerror}).",
+            hint=f"Repair or remove it, or set {FOLDER_VARIABLE} to one folder for all users of this machine.",
         ) from error
 
 
@@ -144,7 +195,7 @@ def _open_in(folder: str, name: str) -> int:
     if not stat.S_ISREG(status.st_mode) or status.st_nlink != 1:
         os.close(descriptor)
         raise OSError(0, "it is not a plain file")
-    os.utime(descriptor)  # or a cleaner of old temporary files would take it from under its holders
+    os.utime(descriptor)  # or a cleaner of old temporary files would remove it while it is in use
     return descriptor
 
 

@@ -1,7 +1,7 @@
 """Keeps two runs off one device, across the threads, processes, users and workspaces of a machine.
 
 A run takes all its devices or none, so runs cannot deadlock. While it waits, later runs leave alone the devices that
-it could use, so it cannot starve; they may take any others.
+it could use, so it cannot starve. They may take any others.
 """
 
 import threading
@@ -10,16 +10,19 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from reprofarm.errors import Blocked, FarmFault
-from reprofarm.hardware.card_checks import CardChecks, KeptOut, lanes_of, taken_renders
 from reprofarm.hardware.devices import Device, Machine
+from reprofarm.hardware.health import CardChecks, UnavailableCard, regions_of, taken_renders
 from reprofarm.hardware.host import THIS_HOST
-from reprofarm.hardware.lease_file import EXCLUSIVE_QUEUE, MACHINE_LANE, SUPPORTED, LeaseFile
+from reprofarm.hardware.lease_file import EXCLUSIVE_QUEUE, MACHINE_REGION, SUPPORTED, LeaseFile
 from reprofarm.hardware.selection import candidates, choose, describe, mismatch
 from reprofarm.scenario.schema import Hardware
+from reprofarm.verbose import get_logger
+
+logger = get_logger(__name__)
 
 _POLL_SECONDS = 0.025
-_SLOW_POLL_SECONDS = 0.25  # where a look crosses the network, or probes a card
-_FREEING_SECONDS = 3  # the memory of a run that has just ended may still be counted
+_SLOW_POLL_SECONDS = 0.25  # where an attempt crosses the network, or reads a card's sensors
+_FREEING_SECONDS = 3  # the memory of a run that has just ended may still be counted for this long
 _DEFAULT_CHECKS = CardChecks()
 
 
@@ -32,105 +35,161 @@ def lease(
     cancelled: threading.Event | None = None,
     checks: CardChecks = _DEFAULT_CHECKS,
 ) -> Iterator[tuple[Device, ...]]:
-    """Holds devices of `checks.host` for the block, waiting for them if need be.
+    """Holds devices of `checks.host` for the block, and waits for them if need be.
 
     Do not nest leases: the inner one would queue behind runs that wait for the outer one.
-    Raises Blocked if the machine could never serve the request, and FarmFault if cancelled while waiting, or if
-    cards that it cannot do without stay busy or unhealthy.
+    Raises Blocked if the machine could never serve the request. Raises FarmFault if it is cancelled while it waits,
+    or if cards that it cannot do without stay busy or unhealthy.
     """
-    if request and (lack := mismatch(machine, request)):
-        raise Blocked(f"It needs {describe(request)}, and this machine {lack}.")
+    if request:
+        what_it_has = mismatch(machine, request)
+        if what_it_has:
+            raise Blocked(f"It needs {describe(request)}, and this machine {what_it_has}.")
     if not SUPPORTED and request is None and checks.host is THIS_HOST:
-        yield ()  # not Linux, so there are no devices and no exclusive runs to keep clear of
+        yield ()  # this is not Linux, so there are no devices, and no exclusive runs to keep clear of
         return
     with checks.host.lease_file(machine.root) as file:
-        claim = _Claim(file, machine, request, checks)
-        devices = claim.take()
-        yield claim.wait(on_wait, cancelled or threading.Event()) if devices is None else devices
-
-
-class _Claim:
-    def __init__(self, file: LeaseFile, machine: Machine, request: Hardware | None, checks: CardChecks) -> None:
-        self._file, self._machine, self._request, self._checks = file, machine, request, checks
-        self._usable = candidates(machine, request) if request else ()
-        self._kept_out: list[KeptOut] = []
-        self._queues: Sequence[int] = ()
-
-    def take(self) -> tuple[Device, ...] | None:
-        file, request = self._file, self._request
-        exclusive = request is not None and request.exclusive
-        self._kept_out = []
-        if file.is_taken(MACHINE_LANE if exclusive else EXCLUSIVE_QUEUE) or not file.hold(MACHINE_LANE, not exclusive):
-            return None
-        devices = self._take_devices(request) if request else ()
+        pending = _PendingLease(file, machine, request, checks)
+        devices = pending.try_to_take()
+        pending.log_checks()
         if devices is None:
-            file.release(MACHINE_LANE)
+            devices = pending.wait(on_wait, cancelled or threading.Event())
+        leased = ", ".join(device.render for device in devices) or "no device"
+        logger.debug("took a lease on %s, for the request %s", leased, request)
+        try:
+            yield devices
+        finally:
+            logger.debug("ending the lease on %s", leased)
+
+
+class _PendingLease:
+    """One run's attempts to take its devices."""
+
+    def __init__(self, file: LeaseFile, machine: Machine, request: Hardware | None, checks: CardChecks) -> None:
+        self._file = file
+        self._machine = machine
+        self._request = request
+        self._checks = checks
+        self._is_exclusive = request is not None and request.exclusive
+        self._candidates = candidates(machine, request) if request else ()
+        self._leased_by_others: set[str] = set()  # render paths, as of the last attempt that checked the cards
+        self._unavailable: list[UnavailableCard] = []  # as of the last attempt
+        self._queues: Sequence[int] = ()  # the regions that it is queued in
+
+    def try_to_take(self) -> tuple[Device, ...] | None:
+        """Returns the devices that it has taken, or None if it must wait."""
+        self._unavailable = []
+        # An exclusive run gives way to every earlier run. Another gives way only to an earlier exclusive one.
+        queue_ahead = MACHINE_REGION if self._is_exclusive else EXCLUSIVE_QUEUE
+        if self._file.taken([queue_ahead]):
+            return None
+        if not self._file.hold(MACHINE_REGION, shared=not self._is_exclusive):
+            return None
+        if self._request is None:
+            return ()
+        devices = self._take_devices(self._request)
+        if devices is None:
+            self._file.release(MACHINE_REGION)
         return devices
 
-    def _take_devices(self, request: Hardware) -> tuple[Device, ...] | None:
-        file, machine = self._file, self._machine
-        cards = [card for card in machine.cards if card.devices[0] in self._usable]
-        while True:
-            leased = taken_renders(file, machine)
-            self._kept_out = self._checks.kept_out(file, machine, cards, leased)
-            if (devices := choose(machine, request, leased | _renders(self._kept_out))) is None:
-                return None
-            if all(map(file.hold, lanes := lanes_of(devices))):
-                file.erase_notes(lanes)
-                return devices
-            for lane in lanes:  # another run was quicker: look again
-                file.release(lane)
-
     def wait(self, on_wait: Callable[[str], None], cancelled: threading.Event) -> tuple[Device, ...]:
-        told, hindered_since = None, time.monotonic()
+        """Queues, and tries again until it has its devices. Calls `on_wait` whenever the kind of wait changes."""
+        was_stalled = None
+        stalled_since = time.monotonic()
         while True:
-            is_hindered = self._is_hindered(self._kept_out)
-            hindered_since = hindered_since if is_hindered else time.monotonic()
-            self._give_up_after(hindered_for := time.monotonic() - hindered_since)
-            # A run that only a stranger or a repair can help must not keep the other cards idle.
-            self._queue_in(() if hindered_for > _FREEING_SECONDS else self._lanes_to_queue_in())
-            if told != is_hindered:
-                told = is_hindered
-                on_wait(f"Waiting for {self._hindrance() if is_hindered else self._wanted()}.")
-            is_cheap = self._checks.host is THIS_HOST and not self._kept_out
-            if cancelled.wait(_POLL_SECONDS if is_cheap else _SLOW_POLL_SECONDS):
-                raise FarmFault(f"Cancelled while waiting for {self._wanted()}.")
-            if (devices := self.take()) is not None:
+            is_stalled = self._cannot_do_without(self._unavailable)
+            if not is_stalled:
+                stalled_since = time.monotonic()
+            stalled_seconds = time.monotonic() - stalled_since
+            self._give_up_if_overdue(stalled_seconds)
+
+            if stalled_seconds > _FREEING_SECONDS:
+                # A run that waits for another program, or for a repair, must not keep the other cards idle.
+                self._queue_in(())
+            else:
+                self._queue_in(self._regions_to_queue_in())
+
+            if is_stalled != was_stalled:
+                was_stalled = is_stalled
+                awaited = self._describe_unavailable() if is_stalled else self._describe_request()
+                logger.debug("waiting for %s", awaited)
+                on_wait(f"Waiting for {awaited}.")
+
+            if cancelled.wait(self._poll_seconds()):
+                raise FarmFault(f"Cancelled while waiting for {self._describe_request()}.")
+            devices = self.try_to_take()
+            if devices is not None:
                 self._queue_in(())
                 return devices
 
-    def _is_hindered(self, kept_out: Sequence[KeptOut]) -> bool:
-        """Whether it could not be served even if every run of the farm ended."""
-        return bool(self._request and kept_out and not choose(self._machine, self._request, _renders(kept_out)))
+    def log_checks(self) -> None:
+        """Logs what the last attempt found."""
+        if self._request:
+            logger.debug(
+                "devices that fit: %s; taken by other runs: %s; failed the card checks: %s",
+                [device.render for device in self._candidates],
+                sorted(self._leased_by_others),
+                [str(card) for card in self._unavailable],
+            )
 
-    def _give_up_after(self, waited: float) -> None:
-        if self._is_hindered([each for each in self._kept_out if each.patience <= waited]):
-            raise FarmFault(f"Gave up after {waited:.0f} s of waiting for {self._hindrance()}.")
+    def _take_devices(self, request: Hardware) -> tuple[Device, ...] | None:
+        cards = [card for card in self._machine.cards if card.devices[0] in self._candidates]
+        while True:
+            self._leased_by_others = taken_renders(self._file, self._machine)
+            self._unavailable = self._checks.check(self._file, self._machine, cards, self._leased_by_others)
+            devices = choose(self._machine, request, self._leased_by_others | _renders(self._unavailable))
+            if devices is None:
+                return None
+            regions = regions_of(devices)
+            if all(self._file.hold(region) for region in regions):
+                self._file.erase_notes(regions)
+                return devices
+            for region in regions:  # another run was quicker, so choose again
+                self._file.release(region)
 
-    def _queue_in(self, lanes: Sequence[int]) -> None:
-        """Its place in a queue is that of its arrival, also when it comes back."""
-        if lanes != self._queues:
-            for lane in self._queues:
-                self._file.leave_queue(lane)
-            for lane in lanes:
-                self._file.join_queue(lane)
-            self._queues = lanes
+    def _cannot_do_without(self, cards: Sequence[UnavailableCard]) -> bool:
+        """Says whether the request could not be served without these cards, even if every other run ended."""
+        if self._request is None or not cards:
+            return False
+        return not choose(self._machine, self._request, _renders(cards))
 
-    def _lanes_to_queue_in(self) -> list[int]:
-        exclusive = self._request is not None and self._request.exclusive
-        return [MACHINE_LANE, *([EXCLUSIVE_QUEUE] if exclusive else lanes_of(self._usable))]
+    def _give_up_if_overdue(self, waited_seconds: float) -> None:
+        overdue = [card for card in self._unavailable if card.wait_seconds <= waited_seconds]
+        if self._cannot_do_without(overdue):
+            raise FarmFault(f"Gave up after {waited_seconds:.0f} s of waiting for {self._describe_unavailable()}.")
 
-    def _hindrance(self) -> str:
+    def _queue_in(self, regions: Sequence[int]) -> None:
+        """Queues in these regions and no others. Its place is that of its arrival, also when it comes back."""
+        if regions == self._queues:
+            return
+        for region in self._queues:
+            self._file.leave_queue(region)
+        for region in regions:
+            self._file.join_queue(region)
+        self._queues = regions
+
+    def _regions_to_queue_in(self) -> list[int]:
+        if self._is_exclusive:
+            return [MACHINE_REGION, EXCLUSIVE_QUEUE]
+        return [MACHINE_REGION, *regions_of(self._candidates)]
+
+    def _poll_seconds(self) -> float:
+        if self._checks.host is THIS_HOST and not self._unavailable:
+            return _POLL_SECONDS
+        return _SLOW_POLL_SECONDS
+
+    def _describe_unavailable(self) -> str:
         assert self._request is not None
-        return f"{describe(self._request)}: {'; '.join(map(str, self._kept_out))}"
+        reasons = "; ".join(str(card) for card in self._unavailable)
+        return f"{describe(self._request)}: {reasons}"
 
-    def _wanted(self) -> str:
+    def _describe_request(self) -> str:
         if self._request is None:
             return "a run that needs the whole machine to end"
-        if self._request.exclusive:
+        if self._is_exclusive:
             return "the whole machine, which other runs are using"
         return f"{describe(self._request)}, which other runs are using or asked for first"
 
 
-def _renders(kept_out: Sequence[KeptOut]) -> set[str]:
-    return {device.render for each in kept_out for device in each.card.devices}
+def _renders(cards: Sequence[UnavailableCard]) -> set[str]:
+    return {device.render for unavailable in cards for device in unavailable.card.devices}

@@ -8,10 +8,9 @@ import pytest
 
 from reprofarm.errors import BadInput, FarmFault
 from reprofarm.hardware import host, lease_file
-from reprofarm.hardware.card_checks import CardChecks
 from reprofarm.hardware.discovery import discover
+from reprofarm.hardware.health import CardChecks, watch_card_health
 from reprofarm.hardware.leases import lease
-from reprofarm.runners.card_health import watch_card_health
 from reprofarm.scenario.schema import Hardware
 from tests.stand_in import StandInCard, make_host
 from tests.temp_workspace import wait_until
@@ -19,10 +18,10 @@ from tests.temp_workspace import wait_until
 GIB = 2**30
 FIRST, SECOND = "/dev/dri/renderD128", "/dev/dri/renderD129"
 FAULT = "Memory access fault by GPU node-1 (Agent handle: 0x55d0) on address 0x7f00. Reason: Unknown."
-IMPATIENT = CardChecks(wait_seconds=0.1)
+SHORT_WAIT = CardChecks(wait_seconds=0.1)
 
 
-class Rack:
+class StandInMachine:
     def __init__(self, root, *cards):
         self.root = make_host(root, *cards, nodes=False)
         (root / "dev/dri").mkdir(parents=True)
@@ -35,26 +34,26 @@ class Rack:
         file.parent.mkdir(parents=True, exist_ok=True)
         return file
 
-    def lease(self, checks=IMPATIENT, cancelled=None, **request):
+    def lease(self, checks=SHORT_WAIT, cancelled=None, **request):
         return lease(self.machine, Hardware(**request), on_wait=self.notes.append, cancelled=cancelled, checks=checks)
 
-    def given(self, checks=IMPATIENT, cancelled=None, **request):
+    def given(self, checks=SHORT_WAIT, cancelled=None, **request):
         with self.lease(checks, cancelled, **request) as devices:
             return [device.render for device in devices]
 
     def run(self, log=FAULT, kernel="", **request):
-        with self.lease(**request) as devices, watch_card_health(IMPATIENT, self.machine, devices, self.root / "log"):
+        with self.lease(**request) as devices, watch_card_health(SHORT_WAIT, self.machine, devices, self.root / "log"):
             (self.root / "log").write_text(log + "\n")
             with (self.root / "dev/kmsg").open("a") as kmsg:
                 kmsg.write(kernel)
 
-    def kept_out(self):
-        return [str(each) for each in IMPATIENT.survey(self.machine)]
+    def unavailable(self):
+        return [str(card) for card in SHORT_WAIT.survey(self.machine)]
 
 
 @pytest.fixture
 def rack(tmp_path):
-    return Rack(tmp_path, "MI308X", "MI308X")
+    return StandInMachine(tmp_path, "MI308X", "MI308X")
 
 
 @pytest.mark.parametrize(("reading", "given"), [(150 * GIB, SECOND), (287 * 2**20, FIRST), ("", FIRST), ("n/a", FIRST)])
@@ -70,7 +69,7 @@ def test_the_wait_for_a_busy_card_says_why_and_is_bounded(rack):
     assert len(rack.notes) == 1 and "renderD128 is busy" in rack.notes[0]
 
 
-def test_a_run_that_waits_for_a_stranger_lets_others_by_and_starts_when_the_card_is_free(rack, monkeypatch):
+def test_a_run_that_waits_for_another_program_lets_others_by_and_starts_when_the_card_is_free(rack, monkeypatch):
     monkeypatch.setattr("reprofarm.hardware.leases._FREEING_SECONDS", 0)
     rack.sensor("mem_info_vram_used").write_text(f"{150 * GIB}\n")
     with ThreadPoolExecutor() as threads:
@@ -91,12 +90,12 @@ def test_the_wait_for_the_farms_own_run_is_not_bounded(rack):
             rack.given(cancelled=cancelled)
 
 
-def test_memory_that_a_neighbouring_partitions_run_takes_is_no_strangers(tmp_path):
-    rack = Rack(tmp_path, StandInCard("MI308X", partitions=4))
+def test_memory_that_a_neighbouring_partitions_run_takes_does_not_make_the_card_busy(tmp_path):
+    rack = StandInMachine(tmp_path, StandInCard("MI308X", partitions=4))
     with rack.lease(partition=True):
         rack.sensor("mem_info_vram_used").write_text(f"{40 * GIB}\n")
-        assert (rack.given(partition=True), rack.kept_out()) == ([SECOND], [])
-    assert len(rack.kept_out()) == 1
+        assert (rack.given(partition=True), rack.unavailable()) == ([SECOND], [])
+    assert len(rack.unavailable()) == 1
 
 
 @pytest.mark.parametrize("log", [FAULT, "RuntimeError: HIP error: an illegal memory access was encountered"])
@@ -104,15 +103,15 @@ def test_a_card_that_is_stuck_after_a_fault_is_kept_out_until_it_recovers(rack, 
     rack.run(log)
     rack.sensor("gpu_busy_percent").write_text("100\n")
     assert rack.given() == [SECOND]
-    (reason,) = rack.kept_out()
+    (reason,) = rack.unavailable()
     assert "renderD128 is unhealthy: it is 100% busy" in reason and log[-20:] in reason
     rack.sensor("gpu_busy_percent").write_text("0\n")
     assert rack.given() == [FIRST]
     rack.sensor("gpu_busy_percent").write_text("100\n")
-    assert rack.kept_out() == []
+    assert rack.unavailable() == []
 
 
-def test_another_failure_casts_no_doubt_on_the_card(rack):
+def test_another_failure_does_not_have_the_card_checked(rack):
     rack.run("ValueError: no")
     rack.sensor("gpu_busy_percent").write_text("100\n")
     assert rack.given() == [FIRST]
@@ -121,22 +120,22 @@ def test_another_failure_casts_no_doubt_on_the_card(rack):
 def test_a_card_that_left_the_bus_is_kept_out(rack):
     rack.run()
     (rack.root / FIRST[1:]).unlink()
-    assert "its device file is gone" in rack.kept_out()[0]
+    assert "its device file is gone" in rack.unavailable()[0]
 
 
 def test_a_driver_that_refuses_is_unhealthy_unless_the_card_sleeps(rack):
     rack.run()
     rack.sensor("gpu_busy_percent").mkdir()
-    assert "its driver does not answer" in rack.kept_out()[0]
+    assert "its driver does not answer" in rack.unavailable()[0]
     rack.sensor("power/runtime_status").write_text("suspended\n")
-    assert rack.kept_out() == []
+    assert rack.unavailable() == []
 
 
 def test_a_reading_that_hangs_does_not_hang_the_farm(rack, monkeypatch):
-    monkeypatch.setattr(host, "_PROBE_SECONDS", 0.1)
+    monkeypatch.setattr(host, "_READ_TIMEOUT_SECONDS", 0.1)
     rack.run()
     os.mkfifo(rack.sensor("gpu_busy_percent"))
-    assert "timed out" in rack.kept_out()[0]
+    assert "timed out" in rack.unavailable()[0]
     os.close(os.open(rack.sensor("gpu_busy_percent"), os.O_RDWR))
 
 
@@ -150,15 +149,15 @@ def test_a_failed_reset_keeps_that_card_out_until_the_machine_boots(rack, monkey
     assert rack.given() == [FIRST]
 
 
-def test_a_scenario_cannot_condemn_a_card_by_what_it_prints(rack):
+def test_a_scenario_cannot_mark_a_card_as_broken_by_what_it_prints(rack):
     rack.run("RuntimeError: HIP error: GPU reset(2) failed")
     assert rack.given() == [FIRST]
 
 
-def test_each_vendors_device_files_have_lanes_of_their_own():
+def test_each_vendors_device_files_have_regions_of_their_own():
     paths = ["/dev/nvidia0", "/dev/nvidia1", FIRST, SECOND]
-    lanes = {lease_file.MACHINE_LANE, lease_file.EXCLUSIVE_QUEUE, *map(lease_file.device_lane, paths)}
-    assert len(lanes) == 6
+    regions = {lease_file.MACHINE_REGION, lease_file.EXCLUSIVE_QUEUE, *map(lease_file.device_region, paths)}
+    assert len(regions) == 6
 
 
 def test_a_bad_limit_is_refused(workspace):

@@ -5,32 +5,30 @@ from msgspec.structs import replace
 
 from reprofarm import BadInput
 from reprofarm.hardware.discovery import discover
-from reprofarm.runners.slurm.allotment import allotted_machine
-from reprofarm.runners.slurm.cluster import Gres, Node, Partition, parse_gres
-from reprofarm.runners.slurm.gres import allotted_indices, listed_units
-from reprofarm.runners.slurm.offers import Sighting, offers_of
+from reprofarm.runners.slurm.cluster import Gres, Partition, SlurmNode, expand_list, parse_gres
+from reprofarm.runners.slurm.gres import NodeInfo, allocated_indices, allocated_machine, listed_units
+from reprofarm.runners.slurm.inventory import offers_of
 from reprofarm.runners.slurm.outcomes import NodeUnfit
-from reprofarm.runners.slurm.request import Request
-from reprofarm.runners.slurm.tools import expand
+from reprofarm.runners.slurm.scheduler import SrunRequest
 from reprofarm.scenario.schema import Hardware
 from tests.stand_in import StandInCard, make_host, node_folder
 
 
-def seen(root, conf="", gres=""):
-    return Sighting(discover(root), listed_units(conf, Node("n1", gres=parse_gres(gres)), {"card2": "renderD129"}))
+def node_info(root, conf="", gres=""):
+    return NodeInfo(discover(root), listed_units(conf, SlurmNode("n1", gres=parse_gres(gres)), {"card2": "renderD129"}))
 
 
-def minors(gres, sighting, *indices):
-    node = Node("n1", gres=parse_gres(gres))
-    machine = allotted_machine(node, sighting, {node.gres[0].name: indices})
+def minors(gres, info, *indices):
+    node = SlurmNode("n1", gres=parse_gres(gres))
+    machine = allocated_machine(node, info, {node.gres[0].name: indices})
     return [int(device.render[-3:]) for device in machine.devices]
 
 
 def test_lists_of_nodes_gres_and_indices_are_read():
-    assert " ".join(expand("n[08-10,12],r[1-2]x[0-1],head")) == "n08 n09 n10 n12 r1x0 r1x1 r2x0 r2x1 head"
+    assert " ".join(expand_list("n[08-10,12],r[1-2]x[0-1],head")) == "n08 n09 n10 n12 r1x0 r1x1 r2x0 r2x1 head"
     assert parse_gres("gpu:mi308x:8(S:0,1),nic:2,dcu:4") == (Gres("gpu", "mi308x", 8), Gres("dcu", None, 4))
     job = "JOB_GRES=gpu:3\n  Nodes=n1 CPU_IDs=0 Mem=0 GRES=nic:1(IDX:7),gpu:a:3(IDX:0-1,3),dcu:1(IDX:2)"
-    assert (allotted_indices(job, "gpu"), allotted_indices(job, "dcu")) == ([0, 1, 3], [2])
+    assert (allocated_indices(job, "gpu"), allocated_indices(job, "dcu")) == ([0, 1, 3], [2])
 
 
 @pytest.mark.parametrize(
@@ -44,22 +42,22 @@ def test_lists_of_nodes_gres_and_indices_are_read():
     ],
 )
 def test_an_index_is_a_place_in_gres_conf(tmp_path, gres, conf, first):
-    assert minors(gres, seen(make_host(tmp_path, *["MI210"] * 3, nodes=False), conf, gres), 0) == [first]
+    assert minors(gres, node_info(make_host(tmp_path, *["MI210"] * 3, nodes=False), conf, gres), 0) == [first]
 
 
 def test_without_files_cards_are_counted_in_order_but_never_guessed(tmp_path):
-    sighting = seen(make_host(tmp_path, *["MI210"] * 3, nodes=False), "AutoDetect=rsmi")
-    assert minors("gpu:3", sighting, 0, 2) == [128, 130]
+    info = node_info(make_host(tmp_path, *["MI210"] * 3, nodes=False), "AutoDetect=rsmi")
+    assert minors("gpu:3", info, 0, 2) == [128, 130]
     for gres, indices in [("gpu:2", [0]), ("dcu:3", [])]:
         with pytest.raises(NodeUnfit, match=r"`File` in gres\.conf"):
-            minors(gres, sighting, *indices)
+            minors(gres, info, *indices)
 
 
 def test_where_other_jobs_cards_cannot_be_read_the_rest_are_the_jobs(tmp_path):
     root = make_host(tmp_path, *["MI210"] * 3, nodes=False)
     for number in (1, 3):
         (node_folder(root, number) / "properties").unlink()
-    assert minors("gpu:3", seen(root), 1) == [129]
+    assert minors("gpu:3", node_info(root), 1) == [129]
 
 
 @pytest.mark.parametrize(
@@ -73,10 +71,10 @@ def test_where_other_jobs_cards_cannot_be_read_the_rest_are_the_jobs(tmp_path):
     ],
 )
 def test_a_request_is_counted_as_gres_conf_counts(tmp_path, gres, request_, asked):
-    sighting = seen(make_host(tmp_path, *[StandInCard("MI308X", 4)] * 2, nodes=False))
-    (offer,) = offers_of(Node("n1", gres=parse_gres(gres)), sighting)
+    info = node_info(make_host(tmp_path, *[StandInCard("MI308X", 4)] * 2, nodes=False))
+    (offer,) = offers_of(SlurmNode("n1", gres=parse_gres(gres)), info)
     assert offer.fits(request_)
-    assert offer.asking(request_) == asked
+    assert offer.gres_option(request_) == asked
 
 
 @pytest.mark.parametrize(
@@ -90,12 +88,14 @@ def test_a_request_is_counted_as_gres_conf_counts(tmp_path, gres, request_, aske
     ],
 )
 def test_an_unseen_node_is_described_by_its_gres_type_and_features(gres, features, kind):
-    (offer,) = offers_of(Node("n1", features=features, gres=parse_gres(gres)), None)
-    assert {(each.vendor, each.model, each.arch) for each in offer.machine.devices} == ({kind} if kind else set())
+    (offer,) = offers_of(SlurmNode("n1", features=features, gres=parse_gres(gres)), None)
+    assert {(device.vendor, device.model, device.arch) for device in offer.machine.devices} == (
+        {kind} if kind else set()
+    )
 
 
 def test_a_job_is_kept_to_its_nodes_and_within_the_partitions_time():
-    partition, request = Partition("cards", ("a", "b", "c"), 60), Request(("a", "c"), 90, "dcu:1")
+    partition, request = Partition("cards", ("a", "b", "c"), 60), SrunRequest(("a", "c"), 90, "dcu:1")
     assert request.options(partition) == ["--partition=cards", "--time=60", "--exclude=b", "--gres=dcu:1"]
     assert "--nodelist=a" in replace(request, nodes=("a",)).options(partition)
 

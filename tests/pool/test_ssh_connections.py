@@ -32,7 +32,6 @@ def configure(workspace, monkeypatch, edit):
     ("user", "host", "cause"),
     [
         (USER_WITHOUT_DOCKER, "dcu-1", "`docker` group"),
-        (USER_WITHOUT_FORWARDING, "dcu-1", "AllowStreamLocalForwarding"),
         (USER_WITHOUT_PYTHON, "dcu-1", "has no `python3`"),
         (USER, "dcu-1/run/absent.sock", "no Docker engine answers on dcu-1"),
         (USER, f"dcu-1:{PORT + 1}", "no SSH server listens"),
@@ -43,7 +42,21 @@ def test_a_refusal_names_its_cause(workspace, user, host, cause):
     assert cause in refusal(workspace)
 
 
-def test_a_wrong_key_is_an_error_that_names_the_mend(workspace, monkeypatch, tmp_path):
+def test_a_host_whose_sshd_forwards_nothing_can_be_used(workspace):
+    use_host(workspace, "dcu-1", USER_WITHOUT_FORWARDING)
+    assert workspace.farm().runners("far")[0].status().state == "ready"
+
+
+@pytest.mark.parametrize(("jump_user", "state"), [(USER, "ready"), (USER_WITHOUT_FORWARDING, "unreachable")])
+def test_a_jump_host_in_ssh_config_is_used(workspace, monkeypatch, jump_user, state):
+    configure(workspace, monkeypatch, lambda text: f"Host dcu-1\n  ProxyJump {jump_user}@amd-1\n{text}")
+    use_host(workspace, "dcu-1")
+    status = workspace.farm().runners("far")[0].status()
+    assert status.state == state, status.notes
+    assert any("AllowTcpForwarding" in note for note in status.notes) == (state == "unreachable")
+
+
+def test_a_wrong_key_is_an_error_that_names_the_remedy(workspace, monkeypatch, tmp_path):
     run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / "wrong")
     configure(
         workspace, monkeypatch, lambda text: text.replace(f"{Lab.current().folder}/ssh/user_key", f"{tmp_path}/wrong")
@@ -116,7 +129,7 @@ def test_a_killed_farm_leaves_no_ssh_and_no_file_at_either_end(workspace, monkey
     lingering(workspace)
     before = set(there.glob("reprofarm-ssh-*"))
     with holding_a_run(workspace) as farm:
-        assert list(here.glob("*/control")) and set(there.glob("reprofarm-ssh-*")) - before
+        assert list(here.glob("*/engine"))
         farm.send_signal(signal.SIGKILL)
         finish(farm)
     wait_until(lambda: not list(here.iterdir()) and set(there.glob("reprofarm-ssh-*")) <= before, PATIENCE)

@@ -1,16 +1,13 @@
 """What can be known of SSH hosts without one. tests/pool has the rest."""
 
-import ast
 import fcntl
 import socket
-from pathlib import Path
 
 import pytest
 
-import reprofarm
 from reprofarm.errors import BadInput
 from reprofarm.hardware import lease_file
-from reprofarm.remote.address import parse_address
+from reprofarm.remote.ssh import explain_failure, parse_address
 
 
 @pytest.mark.parametrize(
@@ -22,7 +19,7 @@ from reprofarm.remote.address import parse_address
         ("ssh://dcu-1/run/user/1000/docker.sock", ["--", "dcu-1"], "/run/user/1000/docker.sock"),
     ],
 )
-def test_ssh_is_told_only_what_the_address_says(written, arguments, engine):
+def test_ssh_is_given_only_what_the_address_says(written, arguments, engine):
     address = parse_address(written)
     assert (address.arguments, address.socket) == (arguments, engine)
 
@@ -44,12 +41,23 @@ def test_a_host_that_cannot_be_reached_is_listed_with_the_cause(workspace, monke
     assert status.state == "unreachable" and "install OpenSSH" in status.notes[0]
 
 
-@pytest.mark.parametrize("name", ["remote/far_end.py", "errors.py", "hardware/host.py", "hardware/lease_file.py"])
-def test_what_is_sent_to_a_host_is_python_3_8(name):
-    assert ast.parse((Path(reprofarm.__file__).parent / name).read_text(), feature_version=(3, 8)).body
+@pytest.mark.parametrize(
+    ("stderr", "reason", "hint"),
+    [
+        ("REMOTE HOST IDENTIFICATION HAS CHANGED!\nHost key verification failed.", "is not the one in", "find out why"),
+        ("ssh: Could not resolve hostname dcu-1", "the name dcu-1 is not known", "pool.yaml"),
+        ("ssh: connect to host dcu-1 port 22: Connection timed out", "lab@dcu-1 does not answer", "it is up"),
+        ("python3 is too old", "has no `python3` of version 3.6", "install one"),
+        ("channel 0: open failed: administratively prohibited", "the jump host", "AllowTcpForwarding"),
+        ("something new", "`ssh lab@dcu-1` failed (something new)", ""),
+    ],
+)
+def test_a_failure_of_ssh_is_explained(stderr, reason, hint):
+    fault = explain_failure(parse_address("ssh://lab@dcu-1"), stderr)
+    assert reason in fault.reason and hint in (fault.hint or "")
 
 
-def test_locks_work_where_python_does_not_name_them_as_3_8_does_not(tmp_path, monkeypatch):
+def test_locks_work_where_fcntl_lacks_their_names_as_before_python_3_9(tmp_path, monkeypatch):
     with lease_file.open_lease_file(str(tmp_path)) as one, lease_file.open_lease_file(str(tmp_path)) as other:
         for name in ("F_OFD_SETLK", "F_OFD_GETLK"):
             monkeypatch.delattr(fcntl, name)

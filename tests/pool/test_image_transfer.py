@@ -9,7 +9,7 @@ import pytest
 from reprofarm.containers.layer import archive_of
 from reprofarm.errors import FarmFault
 from reprofarm.progress import Progress
-from reprofarm.runners.shipping import building_engine, push_by_digest
+from reprofarm.runners.image_transfer import building_engine, push_by_digest
 from reprofarm.scenario.pool import Pool, RunnerConfig
 
 
