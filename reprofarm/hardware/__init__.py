@@ -1,1 +1,1 @@
-"""GPUs and DCUs: finding them, matching a request, what a container needs of them, and leases."""
+"""Finds a machine's GPUs and DCUs, matches them to a request, leases them, and gives them to a container."""

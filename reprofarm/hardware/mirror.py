@@ -95,7 +95,7 @@ class _Mirror:
             logger.debug("the remote file %s cannot be read: %s", name, os.strerror(entry["text"]))
 
     def entry(self, local_path: str) -> dict[str, Any]:
-        """Returns what the remote machine said about the original of a file in the copy."""
+        """Returns the snapshot's entry for a file in the copy."""
         return self._entries[os.path.relpath(local_path, self.folder)]
 
     def with_remote_paths(self, text: str) -> str:

@@ -1,142 +1,191 @@
-"""NVIDIA's cards, which are not in the KFD topology, and the driver's files that a container needs."""
+"""Finds NVIDIA's cards, which are not in the KFD topology, and the driver's files that a container needs."""
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from reprofarm.hardware.devices import Card, Device
 from reprofarm.vendors import NVIDIA
+from reprofarm.verbose import get_logger
 
-GPUS = "proc/driver/nvidia/gpus"
+logger = get_logger(__name__)
+
+_GPUS_FOLDER = "proc/driver/nvidia/gpus"
 _LIBRARY_FOLDERS = ("usr/local/nvidia/lib64", "usr/lib/*-linux-gnu", "usr/lib64", "usr/lib")
-# What compute needs of the driver, by the names under which each is loaded.
+# The driver's libraries for compute, by the names under which each is loaded.
 _LIBRARIES = (
-    *("libcuda.so", "libcuda.so.1", "libnvidia-ml.so.1", "libnvidia-ptxjitcompiler.so.1"),
-    *("libnvidia-nvvm.so.4", "libnvidia-nvvm70.so.4", "libnvidia-gpucomp.so.*"),
+    "libcuda.so",
+    "libcuda.so.1",
+    "libnvidia-ml.so.1",
+    "libnvidia-ptxjitcompiler.so.1",
+    "libnvidia-nvvm.so.4",
+    "libnvidia-nvvm70.so.4",
+    "libnvidia-gpucomp.so.*",
 )
+# CUDA's images look for them in the first, and other images in the second.
+_LIBRARY_FOLDERS_IN_CONTAINER = ("/usr/local/nvidia/lib64", "/usr/lib")
 _TOOL_FOLDERS = ("usr/local/nvidia/bin", "usr/bin")
-# All that is read under a machine's root, for those who copy it from another machine.
+# Glob patterns for all that this module reads under a machine's root. mirror.py copies these from a remote machine.
 PATTERNS = (
-    f"{GPUS}/*/information",
+    f"{_GPUS_FOLDER}/*/information",
     *(f"{folder}/{name}" for folder in _LIBRARY_FOLDERS for name in _LIBRARIES),
     *(f"{folder}/nvidia-smi" for folder in _TOOL_FOLDERS),
 )
-_FAMILY = re.compile(r"[RG]TX (?:PRO )?A?\d+(?: ?(?:Ti|SUPER|D|Ada)\b)*|\b[A-Z]{1,2}\d{1,4}[A-Z]?\b")
-_PATIENCE_SECONDS = 60  # without persistence mode, the tool wakes each card in turn
+_MODEL = re.compile(r"[RG]TX (?:PRO )?A?\d+(?: ?(?:Ti|SUPER|D|Ada)\b)*|\b[A-Z]{1,2}\d{1,4}[A-Z]?\b")
+_TOOL_SECONDS = 60  # without persistence mode, nvidia-smi wakes each card in turn
 
 
-class _Listed(NamedTuple):
+class _Gpu(NamedTuple):
+    """A card, as the driver lists it."""
+
     address: str
     name: str
     minor: str
 
 
-class _Measured(NamedTuple):
+class _GpuDetails(NamedTuple):
+    """What only nvidia-smi says about a card."""
+
     vram_bytes: int | None = None
     arch: str | None = None
-    is_divided: bool = False
+    uses_mig: bool = False
 
 
 def nvidia_cards(root: Path, notes: list[str]) -> list[Card]:
-    """By PCI address. `notes` gets a sentence for each card that is left out."""
-    listed = sorted(_listed_by_kernel(root) or _listed_by_tool(root))
-    measured, cards = _measured(root) if listed else {}, []
-    for gpu in listed:
-        facts, node = measured.get(gpu.address, _Measured()), f"/dev/nvidia{gpu.minor}"
-        if why := _why_unusable(root, gpu, facts):
-            notes.append(f"The NVIDIA card at {gpu.address} is left out: {why}")
-        else:
-            device = Device(NVIDIA.name, _model(gpu.name), facts.arch, facts.vram_bytes, node, gpu.address)
-            cards.append(Card((device,), name=gpu.name))
+    """Returns the usable cards, by PCI address. It adds a sentence to `notes` for each card that is left out."""
+    gpus = sorted(_gpus_from_kernel(root) or _gpus_from_tool(root))
+    if not gpus:
+        return []
+    details_by_address = _query_details(root)
+    cards = []
+    for gpu in gpus:
+        details = details_by_address.get(gpu.address, _GpuDetails())
+        reason = _why_unusable(root, gpu, details)
+        if reason:
+            notes.append(f"The NVIDIA card at {gpu.address} is left out: {reason}")
+            continue
+        device_file = f"/dev/nvidia{gpu.minor}"
+        device = Device(NVIDIA.name, _model(gpu.name), details.arch, details.vram_bytes, device_file, gpu.address)
+        cards.append(Card((device,), name=gpu.name))
     return cards
 
 
 def driver_mounts(root: Path) -> dict[str, str]:
-    """Path in a container -> path on the host. CUDA's images look in /usr/local/nvidia, and the others in /usr/lib."""
-    found = (
-        file for folder in reversed(_LIBRARY_FOLDERS) for name in _LIBRARIES for file in _files(root, folder, name)
-    )
-    libraries = {file.name: os.path.realpath(file) for file in found}
-    places = ("/usr/local/nvidia/lib64", "/usr/lib")
-    tools = [os.path.realpath(file) for folder in _TOOL_FOLDERS for file in _files(root, folder, "nvidia-smi")]
-    mounts = {f"{place}/{name}": file for place in places for name, file in libraries.items()}
-    return mounts | ({"/usr/bin/nvidia-smi": tools[0]} if tools else {})
+    """Returns the host's paths of the driver's libraries and of nvidia-smi, by their paths in a container."""
+    libraries = {}
+    for folder in reversed(_LIBRARY_FOLDERS):  # so that a library in an earlier folder wins
+        for pattern in _LIBRARIES:
+            for file in _files(root, f"{folder}/{pattern}"):
+                libraries[file.name] = os.path.realpath(file)
+    mounts = {}
+    for folder in _LIBRARY_FOLDERS_IN_CONTAINER:
+        mounts |= {f"{folder}/{name}": host_path for name, host_path in libraries.items()}
+    for folder in _TOOL_FOLDERS:
+        for file in _files(root, f"{folder}/nvidia-smi"):
+            mounts.setdefault("/usr/bin/nvidia-smi", os.path.realpath(file))
+    return mounts
 
 
-def _files(root: Path, folder: str, name: str) -> Iterator[Path]:
-    return filter(Path.is_file, root.glob(f"{folder}/{name}"))
+def _files(root: Path, pattern: str) -> list[Path]:
+    return [path for path in root.glob(pattern) if path.is_file()]
 
 
-def _why_unusable(root: Path, gpu: _Listed, facts: _Measured) -> str | None:
+def _why_unusable(root: Path, gpu: _Gpu, details: _GpuDetails) -> str | None:
     if not gpu.minor.isdecimal():
         return "the driver gives it no device file"
-    if (root / "dev").is_dir() and not (file := root / f"dev/nvidia{gpu.minor}").exists():
-        return f"there is no {file}"
-    return "it is divided by MIG, which is not supported" if facts.is_divided else None
+    device_file = root / f"dev/nvidia{gpu.minor}"
+    if (root / "dev").is_dir() and not device_file.exists():
+        return f"there is no {device_file}"
+    if details.uses_mig:
+        return "it is divided by MIG, which is not supported"
+    return None
 
 
 def _model(name: str) -> str | None:
-    """`NVIDIA A100-SXM4-80GB` is an A100."""
-    family = _FAMILY.search(name)
-    return family[0] if family else None if name in ("", "Unknown") else name.removeprefix("NVIDIA ")
+    """Returns the model in the driver's name for a card: `NVIDIA A100-SXM4-80GB` is an A100."""
+    if match := _MODEL.search(name):
+        return match[0]
+    if name in ("", "Unknown"):
+        return None
+    return name.removeprefix("NVIDIA ")
 
 
-def _listed_by_kernel(root: Path) -> list[_Listed]:
-    listed = []
-    for file in (root / GPUS).glob("*/information"):
+def _gpus_from_kernel(root: Path) -> list[_Gpu]:
+    gpus = []
+    for file in (root / _GPUS_FOLDER).glob("*/information"):
         try:
             text = file.read_text("ascii", errors="replace")
-        except OSError:
+        except OSError as error:
+            logger.debug("cannot read about an NVIDIA card: %s", error)
             text = ""
-        listed.append(_Listed(file.parent.name, _field(text, "Model"), _field(text, "Device Minor")))
-    return listed
+        gpus.append(_Gpu(file.parent.name, _field(text, "Model"), _field(text, "Device Minor")))
+    return gpus
 
 
-def _listed_by_tool(root: Path) -> list[_Listed]:
-    """A sandboxed kernel, such as gVisor's, has the device files but no list."""
-    said = _ask_tool(root, "--query") if (root / "dev/nvidiactl").exists() else ""
-    parts = re.split(r"(?m)^GPU (\w+:\w+:\w+\.\d)$", said)[1:]
-    return [
-        _Listed(_address(address), _field(text, "Product Name"), _field(text, "Minor Number"))
-        for address, text in zip(parts[::2], parts[1::2], strict=True)
-    ]
+def _gpus_from_tool(root: Path) -> list[_Gpu]:
+    """Lists the cards with nvidia-smi. A sandboxed kernel, such as gVisor's, has the device files but no list."""
+    if not (root / "dev/nvidiactl").exists():
+        return []
+    # The parts alternate between a card's address and the text about it.
+    parts = re.split(r"(?m)^GPU (\w+:\w+:\w+\.\d)$", _run_nvidia_smi(root, "--query"))[1:]
+    gpus = []
+    for address, text in zip(parts[::2], parts[1::2], strict=True):
+        gpus.append(_Gpu(_kernel_address(address), _field(text, "Product Name"), _field(text, "Minor Number")))
+    return gpus
 
 
-def _measured(root: Path) -> dict[str, _Measured]:
-    """The kernel's files give neither the memory nor the architecture."""
+def _query_details(root: Path) -> dict[str, _GpuDetails]:
+    """Returns each card's details by its address. The kernel's files give neither the memory nor the architecture."""
     query = "--query-gpu=pci.bus_id,memory.total,compute_cap,mig.mode.current"
-    rows = (line.split(", ") for line in _ask_tool(root, query, "--format=csv,noheader,nounits").splitlines())
-    return {_address(row[0]): _facts(*row[1:]) for row in rows if len(row) == 4}
+    details = {}
+    for line in _run_nvidia_smi(root, query, "--format=csv,noheader,nounits").splitlines():
+        fields = line.split(", ")
+        if len(fields) == 4:
+            details[_kernel_address(fields[0])] = _parse_details(*fields[1:])
+    return details
 
 
-def _facts(mebibytes: str, capability: str, mig: str) -> _Measured:
-    arch = f"sm_{capability.replace('.', '')}" if re.fullmatch(r"\d+\.\d", capability) else None
-    return _Measured(int(mebibytes) * 2**20 if mebibytes.isdecimal() else None, arch, mig == "Enabled")
+def _parse_details(mebibytes: str, compute_capability: str, mig_mode: str) -> _GpuDetails:
+    vram_bytes = None
+    if mebibytes.isdecimal():
+        vram_bytes = int(mebibytes) * 2**20
+    arch = None
+    if re.fullmatch(r"\d+\.\d", compute_capability):
+        arch = "sm_" + compute_capability.replace(".", "")
+    return _GpuDetails(vram_bytes, arch, uses_mig=mig_mode == "Enabled")
 
 
-def _ask_tool(root: Path, *arguments: str) -> str:
+def _run_nvidia_smi(root: Path, *arguments: str) -> str:
+    """Returns the output of the machine's nvidia-smi, or nothing if it is missing or cannot run."""
     folders = [str(root / folder) for folder in _TOOL_FOLDERS]
-    own = [os.environ.get("PATH", "")] if root == Path("/") else []
-    if (tool := shutil.which("nvidia-smi", path=os.pathsep.join([*folders, *own]))) is None:
+    if root == Path("/"):
+        folders.append(os.environ.get("PATH", ""))
+    tool = shutil.which("nvidia-smi", path=os.pathsep.join(folders))
+    if tool is None:
+        logger.debug("%s has no nvidia-smi that can be run", root)
         return ""
+    command = [tool, *arguments]
     try:
-        done = subprocess.run(
-            [tool, *arguments], stdin=subprocess.DEVNULL, capture_output=True, timeout=_PATIENCE_SECONDS
-        )
-    except (OSError, subprocess.TimeoutExpired):
+        result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TOOL_SECONDS)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        logger.debug("%s failed: %s", shlex.join(command), error)
         return ""
-    return done.stdout.decode(errors="replace")
+    logger.debug(
+        "%s -> exit code %d %s", shlex.join(command), result.returncode, result.stderr.decode(errors="replace")
+    )
+    return result.stdout.decode(errors="replace")
 
 
 def _field(text: str, name: str) -> str:
-    found = re.search(rf"(?m)^[ \t]*{name}[ \t]*:(.*)$", text)
-    return found[1].strip() if found else ""
+    """Returns the value of the line `name: value`, or nothing."""
+    match = re.search(rf"(?m)^[ \t]*{name}[ \t]*:(.*)$", text)
+    return match[1].strip() if match else ""
 
 
-def _address(written: str) -> str:
-    """The tool writes the domain with eight digits, and the kernel with four."""
-    return re.sub(r"^0000(?=\w{4}:)", "", written.lower())
+def _kernel_address(address: str) -> str:
+    """Returns a PCI address as the kernel writes it. nvidia-smi gives the domain eight digits instead of four."""
+    return re.sub(r"^0000(?=\w{4}:)", "", address.lower())

@@ -1,4 +1,7 @@
-"""Topologies published by others. They are kept outside the repository, so these tests skip without them."""
+"""Topologies published by others. They are kept outside the repository, so these tests skip without them.
+
+test_discovery.py and test_selection.py test the same behaviours on made-up topologies.
+"""
 
 from pathlib import Path
 

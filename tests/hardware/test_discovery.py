@@ -1,10 +1,15 @@
 import errno
+import logging
+import shutil
 from pathlib import Path
 
 import msgspec
 import pytest
 
 from reprofarm.hardware.discovery import TOPOLOGY, discover
+from reprofarm.hardware.selection import choose
+from reprofarm.scenario.schema import Hardware
+from reprofarm.vendors import VENDORS
 from tests.stand_in import StandInCard, make_host, node_folder
 
 
@@ -65,6 +70,51 @@ def test_missing_fields_are_unknown_and_join_no_cards(host):
     machine = discover(host)
     assert [(device.card, device.arch, device.vram_bytes) for device in machine.devices] == [(None, None, None)] * 2
     assert len(machine.cards) == 2
+
+
+def test_cards_of_a_kernel_too_old_for_partitions_are_not_joined_by_their_address(host):
+    for node in (1, 2):
+        edit(host, node, device_id=0x6860, location_id=0x1900, gfx_target_version=None, domain=None, hive_id=None)
+    cards = discover(host).cards
+    assert [(card.label, len(card.devices), card.devices[0].arch) for card in cards] == [("MI25", 1, None)] * 2
+
+
+def test_a_card_that_shows_only_some_of_its_partitions_keeps_those(tmp_path):
+    root = make_host(tmp_path, *[StandInCard("MI300X", 8)] * 2, nodes=False)
+    shutil.rmtree(node_folder(root, 16))
+    machine = discover(root)
+    assert ([len(card.devices) for card in machine.cards], machine.notes) == ([8, 7], ())
+
+
+def test_a_cards_memory_is_that_of_its_partitions_and_unknown_if_one_is(tmp_path):
+    root = make_host(tmp_path, *[StandInCard("MI308X", 4)] * 2, nodes=False)
+    shutil.rmtree(node_folder(root, 8) / "mem_banks")
+    assert [card.vram_bytes for card in discover(root).cards] == [196592 * 2**20, None]
+
+
+def test_devices_keep_kfd_order_whatever_their_addresses(host):
+    edit(host, 1, location_id=0xE300)
+    chosen = choose(discover(host), Hardware(count=2))
+    assert [device.card for device in chosen] == ["0000:e3:00.0", "0000:0b:00.0"]
+
+
+def test_every_listed_device_id_gives_its_own_model(host):
+    for vendor in VENDORS:
+        for product in vendor.products:
+            for device_id in product.device_ids:
+                edit(host, 1, vendor_id=vendor.pci_id, device_id=device_id)
+                device = discover(host).devices[0]
+                assert (device.vendor, device.model) == (vendor.name, product.model), f"{device_id:x} is listed twice"
+
+
+def test_the_log_says_what_was_found_and_what_was_passed_over(host, caplog):
+    caplog.set_level(logging.DEBUG, "reprofarm")
+    edit(host, 1, device_id=0x1234)
+    edit(host, 2, drm_render_minor=None)
+    discover(host)
+    assert "KFD node 0 is a CPU" in caplog.text
+    assert "1002:1234 is not a product in reprofarm/vendors.py" in caplog.text
+    assert "KFD node 2 is left out: it names no render node" in caplog.text
 
 
 def test_unknown_ids_still_give_devices(host):

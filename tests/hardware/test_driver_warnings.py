@@ -1,6 +1,6 @@
 import pytest
 
-from reprofarm.hardware.selection import driver_warnings
+from reprofarm.hardware.drivers import driver_warnings
 from reprofarm.scenario.schema import Hardware
 
 PACKAGE = "rock-5.7.1-6.2.18-V1.1.2"

@@ -46,7 +46,7 @@ def start():
         yield start_run
 
 
-def says(run):
+def next_line(run):
     assert select.select([run.stdout], [], [], GIVE_UP_SECONDS)[0], "the run is stuck"
     return run.stdout.readline().decode().strip()
 
@@ -104,41 +104,41 @@ def test_an_impossible_request_is_blocked_instead_of_waiting(machine_with):
 def test_a_killed_holder_frees_its_device_for_the_waiter(machine_with, start):
     machine = machine_with("K100_AI")
     holder = start(machine, ONE)
-    assert says(holder) == "holding 128"
+    assert next_line(holder) == "holding 128"
     waiter = start(machine, ONE)
-    assert says(waiter) == "waiting"
+    assert next_line(waiter) == "waiting"
     holder.kill()
-    assert says(waiter) == "holding 128"
+    assert next_line(waiter) == "holding 128"
 
 
 def test_on_wait_is_called_once_with_a_sentence(machine_with, start):
-    machine, heard = machine_with("K100_AI"), []
+    machine, messages = machine_with("K100_AI"), []
     holder = start(machine, ONE)
-    assert says(holder) == "holding 128"
-    with lease(machine, Hardware(model="k100ai"), on_wait=lambda text: (heard.append(text), holder.stdin.close())):
-        assert heard == ["Waiting for a Hygon K100_AI, which other runs are using or asked for first."]
+    assert next_line(holder) == "holding 128"
+    with lease(machine, Hardware(model="k100ai"), on_wait=lambda text: (messages.append(text), holder.stdin.close())):
+        assert messages == ["Waiting for a Hygon K100_AI, which other runs are using or asked for first."]
 
 
 def test_a_request_for_eight_is_not_overtaken_but_leaves_other_models_free(machine_with, start):
     machine, one = machine_with(*["MI308X"] * 8, "K100_AI"), Hardware(model="MI308X")
     with at_once(machine, one):
         eight = start(machine, Hardware(count=8))
-        assert says(eight) == "waiting"
+        assert next_line(eight) == "waiting"
         assert must_wait(machine, one)
         assert not must_wait(machine, Hardware(model="K100_AI"))
         assert not must_wait(machine, None)
         later = start(machine, one)
-        assert says(later) == "waiting"
-    assert says(eight) == "holding 128 129 130 131 132 133 134 135"
+        assert next_line(later) == "waiting"
+    assert next_line(eight) == "holding 128 129 130 131 132 133 134 135"
     eight.stdin.close()
-    assert says(later) == "holding 128"
+    assert next_line(later) == "holding 128"
 
 
 def test_a_killed_waiter_leaves_the_queue(machine_with, start):
     machine = machine_with("MI210", "MI210")
     with at_once(machine, ONE):
         waiter = start(machine, TWO)
-        assert says(waiter) == "waiting"
+        assert next_line(waiter) == "waiting"
         waiter.kill()
         waiter.wait()
         assert not must_wait(machine, ONE)
@@ -148,9 +148,9 @@ def test_exclusive_has_the_machine_to_itself(machine_with, start):
     machine = machine_with("MI210", "MI210")
     with at_once(machine, None):
         exclusive = start(machine, EXCLUSIVE)
-        assert says(exclusive) == "waiting"
+        assert next_line(exclusive) == "waiting"
         assert must_wait(machine, None)
-    assert says(exclusive) == "holding 128"
+    assert next_line(exclusive) == "holding 128"
     assert [must_wait(machine, request) for request in (None, ONE, EXCLUSIVE)] == [True] * 3
     exclusive.kill()
     exclusive.wait()
@@ -187,11 +187,11 @@ def test_users_with_a_strict_umask_share_leases(machine_with, start, monkeypatch
         os.chmod(common, 0o1777)
         monkeypatch.setenv("REPROFARM_LEASE_DIR", f"{common}/leases")
         first = start(machine, ONE, 60001)
-        assert says(first) == "holding 128"
+        assert next_line(first) == "holding 128"
         second = start(machine, ONE, 60002)
-        assert says(second) == "waiting"
+        assert next_line(second) == "waiting"
         first.stdin.close()
-        assert says(second) == "holding 128"
+        assert next_line(second) == "holding 128"
         assert stat.S_IMODE(os.stat(f"{common}/leases").st_mode) == 0o1777
 
 

@@ -39,7 +39,7 @@ def test_without_the_kernels_list_the_tool_gives_it(tmp_path):
     listing = "GPU 00000000:4A:00.0\n    Product Name    : NVIDIA H200\n    Minor Number    : 0\n"
     with (tmp_path / "usr/bin/nvidia-smi").open("a") as tool:
         tool.write(f"echo '{listing}'\n")
-    assert [(each.model, each.render, each.arch) for each in discover(tmp_path).devices] == [
+    assert [(device.model, device.render, device.arch) for device in discover(tmp_path).devices] == [
         ("H200", "/dev/nvidia0", "sm_90")
     ]
 

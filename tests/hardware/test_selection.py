@@ -71,7 +71,7 @@ def test_model_names(machine_with, card, spelling, matches):
         ([QUARTERED], Hardware(min_vram=64 * GIB, partition=True), "has 4 MI308X partitions with 48 GiB, not 64 GiB"),
     ],
 )
-def test_shortfall(machine_with, cards, wanted, phrase):
+def test_mismatch(machine_with, cards, wanted, phrase):
     machine = machine_with(*cards)
     assert mismatch(machine, wanted) == phrase
     assert (choose(machine, wanted) is None) == (phrase is not None)

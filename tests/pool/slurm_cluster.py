@@ -11,7 +11,7 @@ from tests.lab.hosts import Lab, run
 from tests.lab.slurm_pool import NODES
 from tests.temp_workspace import wait_until
 
-PATIENCE = 300
+GIVE_UP_SECONDS = 300
 IN_THE_LAB = [
     pytest.mark.pool,
     pytest.mark.skipif(os.environ.get("REPROFARM_LAB_ENGINE") != "slurm", reason="needs `with-pool slurm`"),
@@ -19,7 +19,7 @@ IN_THE_LAB = [
 
 
 def write_pool(workspace, *, shared=None, **keys):
-    """The lab's runner with other keys, as the desk's pool. None takes a key away."""
+    """The lab's runner with other keys, as the workspace's pool. None takes a key away."""
     runner = yaml.safe_load((Lab.current().folder / "pool.yaml").read_text())["runners"]["slurm"] | keys
     workspace.pool(
         runners={"slurm": {key: value for key, value in runner.items() if value is not None}}, **shared or {}
@@ -31,13 +31,15 @@ def node(name):
 
 
 def jobs(workspace, field="%T"):
-    """One of squeue's fields, for each job of the desk's scenarios that waits or runs."""
+    """One of squeue's fields, for each job of the workspace's scenarios that waits or runs."""
     rows = (line.split() for line in run("squeue", "--noheader", f"--format=%j {field}").stdout.splitlines())
     return [row[1] for row in rows if workspace.name in row[0] and row[1:]]
 
 
 def containers():
-    return [each for name in NODES for each in node(name).run("docker", "ps", "--all", "--quiet").stdout.split()]
+    return [
+        container for name in NODES for container in node(name).run("docker", "ps", "--all", "--quiet").stdout.split()
+    ]
 
 
 @contextmanager
@@ -49,5 +51,5 @@ def someone_elses_job(*options):
 
 
 def await_queued(workspace, farm):
-    wait_until(lambda: farm.poll() is not None or jobs(workspace) == ["PENDING"], PATIENCE)
+    wait_until(lambda: farm.poll() is not None or jobs(workspace) == ["PENDING"], GIVE_UP_SECONDS)
     assert farm.poll() is None, farm.communicate()

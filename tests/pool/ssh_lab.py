@@ -10,7 +10,7 @@ from tests.lab.ssh_pool import USER
 from tests.pool.watching import holdings
 from tests.temp_workspace import finish, wait_until
 
-PATIENCE = 300
+GIVE_UP_SECONDS = 300
 ONLY_IN_THE_LAB = [
     pytest.mark.pool,
     pytest.mark.skipif(os.environ.get("REPROFARM_LAB_ENGINE") != "ssh", reason="needs tests/lab/with-pool ssh"),
@@ -19,7 +19,7 @@ ONE_DCU = {"hardware": {"model": "K100_AI"}, "network": "none"}
 
 
 def use_host(workspace, host, user=USER, **keys):
-    """Gives the desk a pool whose runner `far` is that host, and whose builder is the machine's engine."""
+    """Gives the workspace a pool whose runner `far` is that host, and whose builder is the machine's engine."""
     far = {"host": f"ssh://{user}@{host}", "stand_in_root": STAND_IN_ROOT, **keys}
     workspace.pool(runners={"far": far, "local": {}}, builder="local")
 
@@ -37,9 +37,9 @@ def started(workspace, *words):
 
 @contextmanager
 def holding_a_run(workspace):
-    """A farm of its own process, once its lingering scenario runs."""
+    """Yields a farm in a process of its own, once its long-running scenario has started."""
     with started(workspace, "repro", workspace.name, "--runner", "far", "--json") as farm:
-        wait_until(lambda: farm.poll() is not None or holdings(workspace), PATIENCE)
+        wait_until(lambda: farm.poll() is not None or holdings(workspace), GIVE_UP_SECONDS)
         assert farm.poll() is None, finish(farm)
         yield farm
 

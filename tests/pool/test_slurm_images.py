@@ -9,7 +9,7 @@ import pytest
 import requests
 
 from tests.lab.hosts import Lab
-from tests.pool.slurm_cluster import IN_THE_LAB, PATIENCE, node, write_pool
+from tests.pool.slurm_cluster import GIVE_UP_SECONDS, IN_THE_LAB, node, write_pool
 from tests.temp_workspace import log_of, wait_until
 
 pytestmark = [*IN_THE_LAB, pytest.mark.docker]
@@ -58,7 +58,9 @@ def registry(tmp_path):
     node("n1").start("registry", *command)
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as here:
         try:
-            wait_until(lambda: answers(address) and "listening on" in node("n1").log("registry").read_text(), PATIENCE)
+            wait_until(
+                lambda: answers(address) and "listening on" in node("n1").log("registry").read_text(), GIVE_UP_SECONDS
+            )
             yield address
         finally:
             here.terminate()
@@ -69,7 +71,7 @@ def registry(tmp_path):
 def answers(address):
     with suppress(requests.ConnectionError), requests.Session() as session:
         session.trust_env = False
-        return session.get(f"http://{address}/v2/", timeout=PATIENCE).ok
+        return session.get(f"http://{address}/v2/", timeout=GIVE_UP_SECONDS).ok
     return False
 
 

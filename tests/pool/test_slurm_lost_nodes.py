@@ -4,12 +4,12 @@ import pytest
 
 from tests.lab.hosts import run
 from tests.lab.slurm_pool import NODES, await_idle, revive
-from tests.pool.slurm_cluster import IN_THE_LAB, PATIENCE, containers, jobs, node, write_pool
+from tests.pool.slurm_cluster import GIVE_UP_SECONDS, IN_THE_LAB, containers, jobs, node, write_pool
 from tests.pool.watching import holdings, lingering
 from tests.temp_workspace import finish, wait_until
 
 pytestmark = IN_THE_LAB
-AWAITS_ITS_CUE = """
+WAITS_FOR_A_FILE = """
     import os, time
     print("holding")
     while not os.path.exists("/cue/go"):
@@ -37,7 +37,7 @@ def test_a_drained_node_is_an_error_and_not_missing_hardware(workspace):
         await_idle()  # a resumed node counts as not responding until its next ping
     assert summary.verdict == "error"
     assert "out of service: n2 (drained: new fan)" in summary.reason
-    assert ([each.name for each in status.nodes], status.notes) == (
+    assert ([machine.name for machine in status.nodes], status.notes) == (
         ["n1"],
         ("n2 is out of service (drained: new fan).",),
     )
@@ -46,7 +46,7 @@ def test_a_drained_node_is_an_error_and_not_missing_hardware(workspace):
 def test_a_node_that_is_lost_in_mid_run_is_an_error_that_names_it(workspace):
     write_pool(workspace)
     farm = workspace.start("repro", lingering(workspace, hardware={"model": "K100_AI"}, network="none"), "--json")
-    wait_until(lambda: farm.poll() is not None or holdings(workspace), PATIENCE)
+    wait_until(lambda: farm.poll() is not None or holdings(workspace), GIVE_UP_SECONDS)
     node("n2").kill()
     output = finish(farm)
     assert (output.code, output.json["verdict"], output.json["node"]) == (3, "error", "n2"), output
@@ -58,9 +58,9 @@ def test_a_node_that_is_lost_in_mid_run_is_an_error_that_names_it(workspace):
 def test_a_matrix_runs_the_cells_of_a_killed_node_on_another(workspace, tmp_path):
     write_pool(workspace, assets={"cue": str(tmp_path)})
     for number in range(4):
-        workspace.scenario(AWAITS_ITS_CUE, name=f"{workspace.name}-{number}", assets={"/cue": "pool:cue"})
+        workspace.scenario(WAITS_FOR_A_FILE, name=f"{workspace.name}-{number}", assets={"/cue": "pool:cue"})
     matrix = workspace.start("matrix", "--json", "--jobs", 2)
-    wait_until(lambda: matrix.poll() is not None or len(holdings(workspace)) == 2, PATIENCE)
+    wait_until(lambda: matrix.poll() is not None or len(holdings(workspace)) == 2, GIVE_UP_SECONDS)
     victim = jobs(workspace, "%N")[0]
     node(victim).kill()
     (tmp_path / "go").touch()

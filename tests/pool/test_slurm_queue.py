@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from reprofarm.studies.trial import Trial
 from tests.lab.hosts import STAND_IN_ROOT, run
 from tests.pool.slurm_cluster import (
+    GIVE_UP_SECONDS,
     IN_THE_LAB,
-    PATIENCE,
     await_queued,
     containers,
     jobs,
@@ -37,7 +37,7 @@ def test_runners_lists_each_node_with_its_cards(workspace):
     (runner,) = workspace.cli("runners", "--json").json["runners"]
     assert (runner["name"], runner["engine"], runner["state"]) == ("slurm", "slurm", "ready")
     assert [device["model"] for device in runner["devices"]] == ["MI308X", "MI308X", "K100_AI"]
-    assert {each["name"]: each["drivers"] for each in runner["nodes"]} == {
+    assert {machine["name"]: machine["drivers"] for machine in runner["nodes"]} == {
         "n1": {"amd": "6.14.14"},
         "n2": {"hygon": "6.2.18"},
     }
@@ -100,7 +100,7 @@ def test_a_waiting_job_leaves_the_queue(workspace, ending):
         else:
             farm.send_signal(signal.SIGINT if ending == "ctrl-c" else signal.SIGKILL)
         output = finish(farm)
-        wait_until(lambda: not jobs(workspace), PATIENCE)
+        wait_until(lambda: not jobs(workspace), GIVE_UP_SECONDS)
     assert output.code == {"ctrl-c": 130, "kill-9": -9, "scancel": 3}[ending]
     assert ("cancelled in Slurm" in " ".join(output.out.split())) == (ending == "scancel"), output
 
@@ -135,7 +135,7 @@ def test_a_mistake_in_the_pool_is_an_error_that_names_it(workspace, keys, cause)
 
 def test_scancel_removes_even_a_container_that_is_frozen(workspace):
     farm = workspace.start("repro", lingering(workspace, **AMD), "--json")
-    wait_until(lambda: farm.poll() is not None or holdings(workspace), PATIENCE)
+    wait_until(lambda: farm.poll() is not None or holdings(workspace), GIVE_UP_SECONDS)
     (script,) = lingerers(workspace)
     agent = int(Path(f"/proc/{script}/stat").read_text().rpartition(")")[2].split()[1])
     os.kill(agent, signal.SIGSTOP)
@@ -143,7 +143,7 @@ def test_scancel_removes_even_a_container_that_is_frozen(workspace):
     answer = finish(farm).json
     assert answer["verdict"] == "error"
     assert "on n1 was cancelled in Slurm" in answer["reason"]
-    wait_until(lambda: not (lingerers(workspace) or containers()), PATIENCE)
+    wait_until(lambda: not (lingerers(workspace) or containers()), GIVE_UP_SECONDS)
 
 
 @pytest.fixture
@@ -170,4 +170,4 @@ def test_a_card_whose_memory_is_taken_is_not_used(workspace, take_memory):
     summary = workspace.repro()
     assert (summary.verdict, summary.node) == ("error", "n1")
     assert "100.0 GiB of its memory is taken" in summary.reason
-    wait_until(lambda: not jobs(workspace), PATIENCE)
+    wait_until(lambda: not jobs(workspace), GIVE_UP_SECONDS)

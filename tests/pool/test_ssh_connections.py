@@ -10,7 +10,7 @@ import pytest
 from reprofarm import repro
 from tests.lab.hosts import Lab, run
 from tests.lab.ssh_pool import OTHER_USER, PORT, USER, USER_WITHOUT_DOCKER, USER_WITHOUT_FORWARDING, USER_WITHOUT_PYTHON
-from tests.pool.ssh_lab import ONE_DCU, ONLY_IN_THE_LAB, PATIENCE, holding_a_run, use_host
+from tests.pool.ssh_lab import GIVE_UP_SECONDS, ONE_DCU, ONLY_IN_THE_LAB, holding_a_run, use_host
 from tests.pool.watching import holdings, lingerers, lingering
 from tests.temp_workspace import finish, wait_until
 
@@ -95,11 +95,11 @@ def test_a_broken_connection_is_an_error_and_the_next_run_connects_again(workspa
     lingering(workspace, **ONE_DCU)
     with ThreadPoolExecutor() as threads:
         running = threads.submit(workspace.repro, runner="far")
-        wait_until(lambda: running.done() or holdings(workspace), PATIENCE)
+        wait_until(lambda: running.done() or holdings(workspace), GIVE_UP_SECONDS)
         sessions = host.run("sh", "-c", f"grep -l '^sshd: {OTHER_USER}@' /proc/[0-9]*/cmdline; true").stdout.split()
         host.run("sh", "-c", 'kill -9 "$@"', "kill", *(file.split("/")[2] for file in sessions))
     assert running.result().verdict == "error" and "SSH connection to farm2@dcu-1 dropped" in running.result().reason
-    wait_until(lambda: not lingerers(workspace), PATIENCE)
+    wait_until(lambda: not lingerers(workspace), GIVE_UP_SECONDS)
     workspace.scenario(**ONE_DCU)
     assert workspace.repro(runner="far").verdict == "clean"
 
@@ -112,7 +112,7 @@ def test_a_pulled_cable_is_an_error_and_the_host_ends_the_container_and_the_leas
         host.unplug()
         try:
             output = finish(farm)
-            wait_until(lambda: not host.run("docker", "ps", "-aq").stdout, PATIENCE)
+            wait_until(lambda: not host.run("docker", "ps", "-aq").stdout, GIVE_UP_SECONDS)
         finally:
             host.plug_in()
     assert (output.code, output.json["verdict"]) == (3, "error")
@@ -132,7 +132,7 @@ def test_a_killed_farm_leaves_no_ssh_and_no_file_at_either_end(workspace, monkey
         assert list(here.glob("*/engine"))
         farm.send_signal(signal.SIGKILL)
         finish(farm)
-    wait_until(lambda: not list(here.iterdir()) and set(there.glob("reprofarm-ssh-*")) <= before, PATIENCE)
+    wait_until(lambda: not list(here.iterdir()) and set(there.glob("reprofarm-ssh-*")) <= before, GIVE_UP_SECONDS)
 
 
 def test_one_connection_carries_more_runs_than_sshd_allows_sessions(workspace):
@@ -144,7 +144,7 @@ def test_one_connection_carries_more_runs_than_sshd_allows_sessions(workspace):
     with ThreadPoolExecutor(12) as threads:
         runs = [threads.submit(repro, farm, name, runner="far") for _ in range(12)]
         try:
-            wait_until(lambda: any(each.done() for each in runs) or len(holdings(workspace)) == 12, PATIENCE)
+            wait_until(lambda: any(future.done() for future in runs) or len(holdings(workspace)) == 12, GIVE_UP_SECONDS)
             assert (len(holdings(workspace)), log.read_text().count("Accepted publickey")) == (12, logins)
         finally:
             farm.cancelled.set()

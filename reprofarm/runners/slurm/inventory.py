@@ -67,7 +67,7 @@ class GresOffer(Value, frozen=True):
 
 class _CacheEntry(Value, frozen=True):
     when: float = 0
-    info: NodeInfo | None = msgspec.field(default=None, name="sighting")
+    info: NodeInfo | None = msgspec.field(default=None, name="sighting")  # its name in the stored file
 
 
 class NodeCache:
