@@ -48,8 +48,12 @@ def test_a_host_whose_sshd_forwards_nothing_can_be_used(workspace):
 
 
 @pytest.mark.parametrize(("jump_user", "state"), [(USER, "ready"), (USER_WITHOUT_FORWARDING, "unreachable")])
-def test_a_jump_host_in_ssh_config_is_used(workspace, monkeypatch, jump_user, state):
-    configure(workspace, monkeypatch, lambda text: f"Host dcu-1\n  ProxyJump {jump_user}@amd-1\n{text}")
+def test_a_jump_host_in_ssh_config_is_used(workspace, monkeypatch, tmp_path, jump_user, state):
+    # Not in the workspace, whose path has a space: ssh passes this path to the jump's ssh unquoted.
+    config = tmp_path / "ssh_config"
+    settings = Path(os.environ["REPROFARM_SSH_CONFIG"]).read_text()
+    config.write_text(f"Host dcu-1\n  ProxyJump {jump_user}@amd-1\n{settings}")
+    monkeypatch.setenv("REPROFARM_SSH_CONFIG", str(config))
     use_host(workspace, "dcu-1")
     status = workspace.farm().runners("far")[0].status()
     assert status.state == state, status.notes
