@@ -81,7 +81,7 @@ def driver_mounts(root: Path) -> dict[str, str]:
         for pattern in _LIBRARIES:
             for file in _files(root, f"{folder}/{pattern}"):
                 libraries[file.name] = os.path.realpath(file)
-    mounts = {}
+    mounts: dict[str, str] = {}
     for folder in _LIBRARY_FOLDERS_IN_CONTAINER:
         mounts |= {f"{folder}/{name}": host_path for name, host_path in libraries.items()}
     for folder in _TOOL_FOLDERS:

@@ -16,7 +16,7 @@ from reprofarm.hardware.health import watch_kernel_log
 from reprofarm.hardware.mirror import remote_container_access
 from reprofarm.progress import Progress
 from reprofarm.runners.base import Job, Runner, RunnerStatus, driver_of, toolkit_release
-from reprofarm.runners.docker.container_run import ContainerRun
+from reprofarm.runners.docker.container_run import NO_MEMLOCK_WARNING, ContainerRun
 from reprofarm.runners.image_transfer import building_engine
 from reprofarm.runners.permissions import granted_assets, models_to_fetch
 from reprofarm.runners.slurm.allocation import Allocation
@@ -27,8 +27,6 @@ from reprofarm.scenario.engines.slurm import Settings
 from reprofarm.scenario.pool import Pool, RunnerConfig
 from reprofarm.scenario.schema import Change, Hardware, Scenario, Setup
 from reprofarm.verdict.evidence import Evidence
-
-NO_MEMLOCK_WARNING = "The engine may not lift the limit on locked memory, so the run kept its default."
 
 
 class SlurmRunner(Runner):
