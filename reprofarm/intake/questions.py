@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 
-class Question(NamedTuple):
+class QuestionTemplate(NamedTuple):
     """A question about one thing that a report may lack. `{}` in its texts stands for the detail that is missing."""
 
     blocks: str | None  # its entry in a scenario's `missing`, if a run is meaningless without the answer
@@ -14,54 +14,56 @@ class Question(NamedTuple):
 
 # The ones that block a run come first, and are asked in this order.
 QUESTIONS = {
-    "command": Question(
+    "command": QuestionTemplate(
         "the launch command",
         "What is the exact launch command, with every option?",
         "请提供完整的启动命令（含全部参数）。",
     ),
-    "whole command": Question(
+    "whole command": QuestionTemplate(
         "the rest of the launch command, which could not be read",
         "Could you attach the launch command as a script? It did not arrive whole.",
         "启动命令不完整，请以脚本形式提供。",
     ),
-    "failure": Question(
+    "failure": QuestionTemplate(
         "a condition that shows the failure",
         "Could you paste the whole log as text, or the actual and the expected output or figures?",
         "请以文本形式提供完整的报错日志，或实际与预期的输出、性能数据。",
     ),
-    "script": Question("the script {}", "Could you attach {}?", "请提供脚本 {} 的内容。"),
-    "values": Question("the values of {}", "What are {} in your command?", "启动命令中的 {} 分别是什么？"),
-    "replies": Question(
+    "script": QuestionTemplate("the script {}", "Could you attach {}?", "请提供脚本 {} 的内容。"),
+    "values": QuestionTemplate("the values of {}", "What are {} in your command?", "启动命令中的 {} 分别是什么？"),
+    "replies": QuestionTemplate(
         "the file that the launch writes its replies to",
         "Which file does the run write its replies to?",
         "模型的回复保存在哪个文件里？",
     ),
-    "model launch": Question(
+    "model launch": QuestionTemplate(
         "the request that loads the model", "With which settings do you load the model?", "加载模型时使用了哪些参数？"
     ),
-    "one machine": Question(
+    "one machine": QuestionTemplate(
         "a launch for one machine",
         "Does it also fail on a single machine, and with which command?",
         "单机是否也能复现？请提供单机的启动命令。",
     ),
-    "build": Question(
+    "build": QuestionTemplate(
         "an image with the reporter's build of llama.cpp",
         "Which llama.cpp commit is it, and with which CMake options was it built?",
         "llama.cpp 是哪个 commit，编译时用了哪些 CMake 选项？",
     ),
-    "vendor": Question(
+    "vendor": QuestionTemplate(
         "the kind of card", "Which GPU or DCU is it, and how many?", "使用的是什么型号的加速卡，共几张？"
     ),
-    "base": Question("an image for this vendor", "Which container image do you use?", "使用的是哪个容器镜像？"),
-    "gpu": Question(None, "Which model of card is it, and how many?", "加速卡（显卡）的型号是什么，共几张？"),
-    "toolkit": Question(None, "Which version of {} is installed?", "{} 的版本是多少？"),
-    "driver": Question(None, "Which version of the kernel driver is installed?", "驱动版本是多少？"),
-    "image": Question(
+    "base": QuestionTemplate("an image for this vendor", "Which container image do you use?", "使用的是哪个容器镜像？"),
+    "gpu": QuestionTemplate(None, "Which model of card is it, and how many?", "加速卡（显卡）的型号是什么，共几张？"),
+    "toolkit": QuestionTemplate(None, "Which version of {} is installed?", "{} 的版本是多少？"),
+    "driver": QuestionTemplate(None, "Which version of the kernel driver is installed?", "驱动版本是多少？"),
+    "image": QuestionTemplate(
         None, "Which container image do you use, if any, with its tag?", "是否使用容器？请提供镜像的完整名称和标签。"
     ),
-    "packages": Question(None, "Could you paste the output of `pip list`?", "请提供 `pip list` 的完整输出。"),
-    "model": Question(None, "Which model is it, and where can it be downloaded?", "使用的是哪个模型，可以从哪里下载？"),
-    "request": Question(
+    "packages": QuestionTemplate(None, "Could you paste the output of `pip list`?", "请提供 `pip list` 的完整输出。"),
+    "model": QuestionTemplate(
+        None, "Which model is it, and where can it be downloaded?", "使用的是哪个模型，可以从哪里下载？"
+    ),
+    "request": QuestionTemplate(
         None,
         "If a request sets it off, which one, with which sampling settings?",
         "如果问题由请求触发，请提供请求内容和采样参数。",

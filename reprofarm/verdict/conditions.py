@@ -16,7 +16,7 @@ class BugCondition(NamedTuple):
     """How one key of `expect.bug` is judged."""
 
     holds: Callable[[Observation], bool]  # called only if the scenario gives the key
-    shows_in_log: bool  # `logs/matching.py` can decide it from a pasted log, with no other evidence
+    shows_in_log: bool  # `logs/conditions.py` can decide it from a pasted log, with no other evidence
 
 
 def _log_holds(run: Observation) -> bool:
