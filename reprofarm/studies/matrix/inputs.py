@@ -6,13 +6,10 @@ from functools import cache
 from msgspec.structs import replace
 
 from reprofarm import VERSION
-from reprofarm.containers.client import engine_faults
 from reprofarm.environment.catalogue import find_base
 from reprofarm.environment.locks.resolver import lock_path
-from reprofarm.errors import FarmFault
 from reprofarm.files import digest
 from reprofarm.runners.base import Runner
-from reprofarm.runners.docker.runner import DockerRunner
 from reprofarm.scenario.folder import folder_digest, own_files_digest
 from reprofarm.scenario.schema import Setup
 from reprofarm.store.inputs import RunInputs
@@ -70,14 +67,7 @@ class CellInputs:
         if not self._known_image_ids.get(reference):
             ids: set[str] = set()
             for runner in self._runners.values():
-                if isinstance(runner, DockerRunner):
-                    try:
-                        with engine_faults("looking for an image"):
-                            image = runner.engine.image(reference)
-                    except FarmFault:
-                        continue
-                    if image:
-                        ids.add(image["Id"])
+                ids |= runner.image_ids(reference)
             self._known_image_ids[reference] = sorted(ids)
         return self._known_image_ids[reference]
 
