@@ -8,6 +8,7 @@ from reprofarm.errors import BadInput
 from reprofarm.scenario.schema import Bug, Expect, Setup
 from reprofarm.studies.sweep.study import sweep
 from reprofarm.studies.sweep.switches import SetupProfile, Switch, change_for, load_switches, suits
+from reprofarm.studies.trial import Trial
 from tests.temp_workspace import ROOT
 
 VLLM = SetupProfile(frozenset({"vllm"}), "amd", 1, "")
@@ -40,6 +41,22 @@ def test_no_switch_is_credited_for_a_bug_that_never_shows(workspace):
     swept = sweep(workspace.farm(), workspace.name, budget=10)
     assert (swept.verdict, swept.mitigations) == ("unproven", ())
     assert [(trial.switch, trial.verdict) for trial in swept.trials] == [("XINFERENCE_ENABLE_VIRTUAL_ENV=0", "not-run")]
+
+
+@pytest.mark.docker
+def test_an_edit_during_a_sweep_is_not_credited_to_a_switch(workspace, monkeypatch):
+    workspace.scenario("int('x')")
+    workspace.write("switches.yaml", "switches: {idle: {env: {IDLE: 1}}}")
+    run = Trial.run
+
+    def run_then_edit(*arguments):
+        result = run(*arguments)
+        (workspace.folder / "main.py").write_text("print('repaired')")
+        return result
+
+    monkeypatch.setattr(Trial, "run", run_then_edit)
+    swept = sweep(workspace.farm(), workspace.name, select=["idle"])
+    assert (swept.verdict, [trial.verdict for trial in swept.trials]) == ("none", ["not-fixed"])
 
 
 def test_without_its_cards_scenario_003_still_lists_what_would_be_tried(workspace):

@@ -140,7 +140,7 @@ def _compare_changes(
     _run_until_bug_shows(unchanged, baseline, max_runs=budget // 2 - REPRODUCTIONS_NEEDED + 1)
     afters = {}
     for name, change in changes.items():
-        afters[name] = Trial(context.farm, context.scenario, context.setup, change, unchanged.runner)
+        afters[name] = Trial(context.farm, context.scenario, context.setup, change, unchanged.runner, unchanged.files)
     return compare(unchanged, afters, budget, baseline)
 
 
