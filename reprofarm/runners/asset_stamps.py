@@ -2,7 +2,7 @@
 
 from reprofarm.containers.client import DockerEngine
 from reprofarm.hardware.host import THIS_HOST
-from reprofarm.runners.docker.local_host import host_of
+from reprofarm.runners.docker.hosts import host_of
 from reprofarm.scenario.pool import RunnerConfig
 from reprofarm.scenario.pool_engines import ENGINES
 from reprofarm.scenario.schema import Setup
@@ -24,7 +24,7 @@ def asset_stamps(setup: Setup, config: RunnerConfig) -> dict[str, str | None]:
     engine = DockerEngine(config.host)
     if not engine.is_over_ssh:
         return dict.fromkeys(paths)
-    with host_of(config.name, engine).visit() as (_, host):
+    with host_of(config.name, engine).connect() as (_, host):
         return dict(zip(paths, host.stamps(list(paths.values())), strict=True))
 
 

@@ -20,14 +20,13 @@ from reprofarm.environment.catalogue import Toolkit, find_base
 from reprofarm.environment.locks.lock import Lock
 from reprofarm.environment.locks.resolver import lock_path
 from reprofarm.errors import Blocked, FarmError, FarmFault
-from reprofarm.hardware.card_checks import CardChecks
 from reprofarm.hardware.devices import Device, Machine
 from reprofarm.hardware.discovery import discover
 from reprofarm.hardware.drivers import driver_warnings
+from reprofarm.hardware.health import CardChecks, watch_card_health
 from reprofarm.hardware.leases import lease
 from reprofarm.hardware.selection import candidates, mismatch
 from reprofarm.progress import Progress
-from reprofarm.runners.card_health import watch_card_health
 from reprofarm.runners.permissions import granted_assets, missing_permission, models_to_fetch
 from reprofarm.scenario.changes import apply_change
 from reprofarm.scenario.pool import Pool, RunnerConfig

@@ -11,8 +11,8 @@ import termios
 
 import pytest
 
-from reprofarm.hardware.card_checks import taken_renders
 from reprofarm.hardware.discovery import discover
+from reprofarm.hardware.health import taken_renders
 from reprofarm.hardware.lease_file import open_lease_file
 from tests.stand_in import make_host
 from tests.temp_workspace import ROOT, Output, log_of, wait_until

@@ -16,9 +16,8 @@ from reprofarm.admin.doctor.runners import check_runner
 from reprofarm.errors import BadInput, FarmError
 from reprofarm.progress import Progress
 from reprofarm.runners.registry import make_runner
-from reprofarm.scenario.document import reason_with_place
 from reprofarm.scenario.listing import load_each
-from reprofarm.scenario.messages import quoted, suggestion
+from reprofarm.scenario.messages import quoted, reason_with_place, suggestion
 from reprofarm.scenario.pool import Pool, RunnerConfig
 from reprofarm.scenario.schema import Scenario
 from reprofarm.scenario.workspace import Workspace

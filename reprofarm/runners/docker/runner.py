@@ -13,19 +13,18 @@ from reprofarm.containers.client import DockerEngine, engine_faults
 from reprofarm.environment.builder import Builder, Environment
 from reprofarm.errors import FarmFault
 from reprofarm.hardware.access import Access
-from reprofarm.hardware.card_checks import BUSY_BYTES, WAIT_SECONDS, CardChecks
 from reprofarm.hardware.devices import Device, Machine
 from reprofarm.hardware.drivers import driver_warnings
+from reprofarm.hardware.health import BUSY_BYTES, WAIT_SECONDS, CardChecks
 from reprofarm.hardware.host import Host
 from reprofarm.hardware.leases import lease
 from reprofarm.progress import Progress
 from reprofarm.runners.base import Job, RunnerStatus, ShellBanner, SingleMachineRunner, toolkit_release
 from reprofarm.runners.docker.container_run import NO_MEMLOCK_WARNING, ContainerRun
-from reprofarm.runners.docker.local_host import host_of
+from reprofarm.runners.docker.hosts import host_of
 from reprofarm.runners.docker.shell import attach_shell, start_shell_container
+from reprofarm.runners.image_transfer import Sender, building_engine
 from reprofarm.runners.permissions import granted_assets
-from reprofarm.runners.sending import Sender
-from reprofarm.runners.shipping import building_engine
 from reprofarm.scenario.pool import Pool, RunnerConfig
 from reprofarm.scenario.pool_engines import DockerSettings
 from reprofarm.scenario.schema import Change, Scenario, Setup
@@ -72,7 +71,7 @@ class DockerRunner(SingleMachineRunner):
         try:
             machine = self.machine
             status = replace(status, devices=machine.devices, drivers=machine.drivers, notes=machine.notes)
-            with self._host.visit() as (engine, host), engine_faults("contacting the engine"):
+            with self._host.connect() as (engine, host), engine_faults("contacting the engine"):
                 engine.api.ping()
                 card_notes = [f"{card}." for card in self._card_checks(host).survey(machine)]
         except FarmFault as fault:
@@ -87,13 +86,13 @@ class DockerRunner(SingleMachineRunner):
 
     def _missing_remote_asset(self, setup: Setup) -> str | None:
         for mount, path in granted_assets(setup, self.config).items():
-            if self._host.lacks(path):
+            if self._host.path_missing(path):
                 return f"has nothing at {path}, its path for {setup.assets[mount]}"
         return None
 
     def prepare(self, scenario: Scenario, setup: Setup, change: Change | None) -> Environment:
         """Builds the image, and sends it to the SSH host if another engine built it."""
-        with self._host.visit():
+        with self._host.connect():
             environment = self.builder.build(scenario, setup, change)
             if self._sender is None:
                 return environment
@@ -103,7 +102,7 @@ class DockerRunner(SingleMachineRunner):
         """Leases devices and runs the job in a new container."""
         waiting_since = time.monotonic()
         machine = self.machine
-        with self._host.visit() as (engine, host), engine_faults("running the container"):
+        with self._host.connect() as (engine, host), engine_faults("running the container"):
 
             def run_on(devices: tuple[Device, ...]) -> Evidence:
                 access = self._host.access(host, machine, devices)
@@ -117,7 +116,7 @@ class DockerRunner(SingleMachineRunner):
 
     def has_image(self, image: str) -> bool:
         """Returns whether the runner's own engine has the image."""
-        with self._host.visit() as (engine, _), engine_faults("looking for the image"):
+        with self._host.connect() as (engine, _), engine_faults("looking for the image"):
             return engine.image(image) is not None
 
     def shell(self, job: Job, show_banner: ShellBanner, output: BinaryIO) -> int:
@@ -127,7 +126,7 @@ class DockerRunner(SingleMachineRunner):
         """
         machine = self.machine
         with (
-            self._host.visit() as (engine, host),
+            self._host.connect() as (engine, host),
             engine_faults("running the shell"),
             lease(machine, job.setup.hardware, on_wait=self.progress.note, checks=self._card_checks(host)) as devices,
             ExitStack() as cleanup,

@@ -15,6 +15,7 @@ from reprofarm.errors import Blocked, FarmFault
 from reprofarm.hardware.devices import Machine
 from reprofarm.progress import Progress
 from reprofarm.runners.base import Job, Runner, RunnerStatus, driver_suits, toolkit_release
+from reprofarm.runners.image_transfer import building_engine, push_by_digest
 from reprofarm.runners.kubernetes.api import NO_CLIENT, has_client
 from reprofarm.runners.kubernetes.cluster import NETWORK_POLICY, ClusterJob, KubernetesCluster
 from reprofarm.runners.kubernetes.manifest import JobSpec, with_claims
@@ -22,7 +23,6 @@ from reprofarm.runners.kubernetes.nodes import KubernetesNode, NodeGroup, choose
 from reprofarm.runners.kubernetes.pod_run import PodRun
 from reprofarm.runners.kubernetes.pod_status import OutOfMemory
 from reprofarm.runners.permissions import missing_permission
-from reprofarm.runners.shipping import building_engine, push_by_digest
 from reprofarm.scenario.pool import Pool, RunnerConfig
 from reprofarm.scenario.pool_engines import KubernetesSettings
 from reprofarm.scenario.schema import Change, Hardware, Scenario, Setup
