@@ -22,7 +22,7 @@ from reprofarm.errors import FarmFault, NodeFault
 from reprofarm.remote.client import PYTHON_ARGUMENTS, Connection, listen_at
 from reprofarm.runners.slurm import outcomes
 from reprofarm.runners.slurm.cluster import cannot_start, error_summary, run_tool, tool_environment
-from reprofarm.runners.slurm.outcomes import JobState
+from reprofarm.runners.slurm.outcomes import JobState, NodeUnfit
 from reprofarm.verbose import get_logger
 
 logger = get_logger(__name__)
@@ -93,6 +93,8 @@ class Allocation:
         """Replaces a FarmFault in the block by its cause. A broken connection only shows what Slurm did to the job."""
         try:
             yield
+        except NodeUnfit:
+            raise  # it names its cause already, and its class keeps later runs off the node
         except FarmFault as fault:
             raise self._cause_of(fault) from fault
 
