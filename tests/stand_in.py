@@ -12,13 +12,16 @@ MIB = 2**20
 
 
 class Model(NamedTuple):
+    """What the KFD topology says about one model of card."""
+
     vendor_id: int
     device_id: int
     gfx_target_version: int
     vram_mib: int
 
 
-AMD, HYGON = 0x1002, 0x1D94
+AMD = 0x1002
+HYGON = 0x1D94
 MODELS = {
     "MI210": Model(AMD, 0x740F, 90010, 65520),
     "MI300A": Model(AMD, 0x74A0, 90402, 131072),
@@ -33,7 +36,7 @@ DRIVERS = {AMD: ("amdgpu", "6.14.14"), HYGON: ("hycu", "6.2.18")}
 
 
 class StandInCard(NamedTuple):
-    """For a card that needs more than its model's name."""
+    """A card that is divided into partitions, or is in a hive."""
 
     model: str
     partitions: int = 1
@@ -41,7 +44,7 @@ class StandInCard(NamedTuple):
 
 
 def make_host(root: Path, *cards: str | StandInCard, driver: str | None = None, nodes: bool = True) -> Path:
-    """Write a machine under `root`, for `stand_in_root`: make_host(root, "MI308X", StandInCard("MI308X", 4)).
+    """Writes a machine under `root`, for `stand_in_root`: make_host(root, "MI308X", StandInCard("MI308X", 4)).
 
     Render minors count up from 128, one for each device. With `nodes=False` there is no dev/, and no need of mknod.
     """
@@ -65,7 +68,7 @@ def make_host(root: Path, *cards: str | StandInCard, driver: str | None = None, 
 
 
 def node_folder(root: Path, number: int) -> Path:
-    """Node 0 is the CPU, and the devices follow."""
+    """Returns the folder of a KFD node. Node 0 is the CPU, and the devices follow."""
     return root / "sys/class/kfd/kfd/topology/nodes" / str(number)
 
 
@@ -74,7 +77,8 @@ def _write_topology(root: Path, cards: list[StandInCard]) -> range:
     _write(node_folder(root, 0) / "gpu_id", "0\n")
     devices = [(bus, card, part) for bus, card in enumerate(cards, 0x0A) for part in range(card.partitions)]
     for index, (bus, card, partition) in enumerate(devices):
-        model, folder = MODELS[card.model], node_folder(root, index + 1)
+        model = MODELS[card.model]
+        folder = node_folder(root, index + 1)
         _write_properties(
             folder,
             simd_count=320 // card.partitions,
@@ -95,7 +99,8 @@ def _write_topology(root: Path, cards: list[StandInCard]) -> range:
 def _write_nvidia_driver(root: Path, models: list[str], version: str) -> list[str]:
     """Returns the names of its device files. Its nvidia-smi prints one fixed table."""
     rows = []
-    for minor, (name, mebibytes, capability) in enumerate(map(NVIDIA_MODELS.__getitem__, models)):
+    for minor, model in enumerate(models):
+        name, mebibytes, capability = NVIDIA_MODELS[model]
         address = f"0000:{0x4A + minor:02x}:00.0"
         information = f"Model: \t\t {name}\nBus Location: \t {address}\nDevice Minor: \t {minor}\n"
         _write(root / "proc/driver/nvidia/gpus" / address / "information", information)

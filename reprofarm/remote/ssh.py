@@ -175,6 +175,7 @@ class SshConnection(Connection):
             self._await_engine()
         except BaseException:
             self.close()
+            self._ssh_ended.wait(_ANSWER_SECONDS)  # so that Ctrl-C leaves no ssh behind
             raise
 
     def call(self, target: str, method: str, *arguments: object) -> object:

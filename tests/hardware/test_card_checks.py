@@ -16,18 +16,22 @@ from tests.stand_in import StandInCard, make_host
 from tests.temp_workspace import wait_until
 
 GIB = 2**30
-FIRST, SECOND = "/dev/dri/renderD128", "/dev/dri/renderD129"
+FIRST = "/dev/dri/renderD128"
+SECOND = "/dev/dri/renderD129"
 FAULT = "Memory access fault by GPU node-1 (Agent handle: 0x55d0) on address 0x7f00. Reason: Unknown."
 SHORT_WAIT = CardChecks(wait_seconds=0.1)
 
 
 class StandInMachine:
+    """A stand-in machine whose sensors and logs a test writes."""
+
     def __init__(self, root, *cards):
         self.root = make_host(root, *cards, nodes=False)
         (root / "dev/dri").mkdir(parents=True)
         for name in ("kmsg", *(f"dri/renderD{minor}" for minor in range(128, 136))):
             (root / "dev" / name).touch()
-        self.machine, self.notes = discover(root), []
+        self.machine = discover(root)
+        self.notes = []
 
     def sensor(self, name, minor=128):
         file = self.root / f"sys/class/drm/renderD{minor}/device" / name

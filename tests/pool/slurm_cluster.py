@@ -19,7 +19,7 @@ IN_THE_LAB = [
 
 
 def write_pool(workspace, *, shared=None, **keys):
-    """The lab's runner with other keys, as the workspace's pool. None takes a key away."""
+    """Writes a pool that has the lab's runner with other keys. None removes a key."""
     runner = yaml.safe_load((Lab.current().folder / "pool.yaml").read_text())["runners"]["slurm"] | keys
     workspace.pool(
         runners={"slurm": {key: value for key, value in runner.items() if value is not None}}, **shared or {}

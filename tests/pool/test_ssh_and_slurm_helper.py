@@ -145,6 +145,8 @@ def test_calls_are_answered_after_what_a_login_script_prints(helpers, tmp_path):
     paths = [str(present), str(tmp_path / "没有")]
     assert host.read(paths) == host.read_with_timeout(paths) == ["权重", errno.ENOENT]
     assert host.missing(paths) == paths[1:]
+    not_utf8 = os.fsdecode(b"/absent-\xff")
+    assert host.missing([not_utf8]) == [not_utf8]
     assert [stamp is None for stamp in host.stamps(paths)] == [False, True]
 
 
@@ -204,6 +206,19 @@ def test_a_stream_that_nobody_reads_holds_up_nothing_else(helpers):
         stalled.sendall(bytes(2**26))
     assert connection.why_engine_unusable() is None
     assert echo(helpers, b"still flowing") == b"still flowing"
+
+
+@pytest.mark.slow
+def test_heartbeats_keep_a_connection_up_while_a_stream_is_stalled(helpers):
+    connection = helpers.connect(silence_seconds=5)
+    stalled = helpers.stream("stall")
+    stalled.settimeout(0.3)
+    with pytest.raises(TimeoutError):
+        stalled.sendall(bytes(2**26))
+    for _ in range(4):
+        connection.heard.clear()
+        assert connection.heard.wait(GIVE_UP_SECONDS)
+    assert helpers.process.poll() is None
 
 
 def test_the_engines_reply_arrives_even_if_it_refuses_an_upload(helpers):
