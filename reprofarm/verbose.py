@@ -48,12 +48,19 @@ class _StderrHandler(logging.Handler):
             pass  # standard error is closed, which must not change a task's answer
 
 
+def _with_field_names(argument: object) -> object:
+    """Returns a named tuple as a dictionary. As a plain tuple it would lose the names that show a secret."""
+    if isinstance(argument, tuple) and hasattr(argument, "_asdict"):
+        return argument._asdict()
+    return argument
+
+
 def _remove_secrets(record: logging.LogRecord) -> bool:
     """Replaces a record's message, arguments and exception with their redacted text."""
     redactor = output_redactor()
     # In a dictionary or a list, a key such as `HF_TOKEN` shows that its value is a secret.
     if isinstance(record.args, tuple):
-        record.args = tuple(redactor.data(argument) for argument in record.args)
+        record.args = tuple(redactor.data(_with_field_names(argument)) for argument in record.args)
     else:
         record.args = redactor.data(record.args)
     try:

@@ -7,10 +7,9 @@ To add a condition to `expect.bug`, such as `min_seconds`:
 2. Add its key and its reader to `_BUG_KEYS` below. `readers.py` and `values.py` have readers for most values.
 3. If it contradicts another condition, refuse the pair in `_read_bug`. If it needs something of the setup, such as a
    probe, refuse a setup without that in `_find_unobservable`.
-4. Decide whether it holds in `conditions` of verdict/judge.py. A condition that is not decided there is ignored, and
-   every run would meet it.
-5. A run is stopped early once its log shows the bug, and an export and `judge` decide conditions too. If the log alone
-   cannot decide yours, `git grep '"hang"' reprofarm/agent reprofarm/export reprofarm/verdict` finds their lists.
+4. Decide whether it holds: add an entry to `CONDITIONS` in verdict/conditions.py, and a case to `describe_bug` there.
+5. If the log alone cannot decide it, a run must not be stopped as soon as its log shows the other conditions. Add its
+   key to the lists that `git grep DECIDED_AT_THE_END` finds, and decide it in export/kit/drive.py for exports.
 6. Describe it in `KEY_HELP` of json_schema.py and in docs/scenarios.md. Then renew docs/scenario.schema.json with
    `./invoke schema`.
 """

@@ -1,4 +1,7 @@
-"""The ways in which people write secrets. Each module finds places in a text, and `redaction.py` replaces them.
+"""Finds secrets by the way that they are written. `redaction.py` replaces what is found.
+
+`shapes.py` finds those that show by themselves, such as `hf_...`. `labels.py` finds those that follow a name such as
+`password`, and `words.py` judges the names and the values.
 
 Every task's output passes through here. So patterns are kept as strings, which `re` compiles when a text first needs
 them. Every repeat that may be tried twice has a bound, which keeps the time linear in the length of the text.
@@ -9,8 +12,8 @@ from typing import NamedTuple
 REDACTED = "REDACTED"  # means nothing to a shell, to YAML or to a URL
 
 
-class Found(NamedTuple):
-    """The place of a secret in a text."""
+class SecretSpan(NamedTuple):
+    """The place of a secret in a text, and what is to replace it."""
 
     start: int
     end: int

@@ -1,4 +1,4 @@
-"""Which names announce a secret, and which values can be one."""
+"""Judges which names are those of a secret, and which values can be one."""
 
 import re
 import string
@@ -10,7 +10,7 @@ from reprofarm.secret_forms import REDACTED
 # "secret": any real value is one, as for `password`. "ambiguous": only a random-looking value is, as for `token`.
 NameKind = Literal["secret", "ambiguous", "ordinary"]
 
-# How a telling name ends, in lower case.
+# How the name of a secret can end, in lower case. Every search for a name starts from this.
 NAME_END = (
     r"(?:token|key(?:s|[_-]?id)?|secret|pass(?:word|wd|phrase)?|pwd|credentials?|cookie|sig(?:nature)?"
     r"|auth(?:orization)?|pat(?<=_pat)|ak(?<=_ak)|sk(?<=_sk))(?:_?[0-9]{1,2})?(?![a-z0-9_-])"
@@ -18,6 +18,7 @@ NAME_END = (
     r"|密码|密碼|口令|令牌|[密秘私]钥|[密金]鑰|凭证|授权码"
 )
 _WORDS_IN_NAMES = ("token", "key", "secret", "pass", "pwd", "credential", "cookie", "sig", "auth", "_pat", "_ak", "_sk")
+# Names under which any real value is a secret, with `_` between their words.
 _SECRET_NAME = (
     r"(?:password|passwd|passphrase|secret|credentials?|authorization|cookie|(?:amz|goog)_signature"
     r"|(?:api|access|secret|private|license|auth|admin|master|account|subscription|app|encryption|signing|salt)_?key(?:s|_?id)?"
@@ -25,7 +26,7 @@ _SECRET_NAME = (
     r"|requirepass|(?:db|user|admin|proxy|ssh|redis|mysql|smtp|registry)_(?:pass|pwd)"
     r"|密码|密碼|口令|钥|鑰|访问令牌|授权码)$"
 )
-# A model's tokens, a table's keys and a compiler's passes.
+# Names that only end like a secret's: a model's tokens, a table's keys, a compiler's passes.
 _ORDINARY_NAME = (
     r"(?:^|_)(?:(?:[be]o[stm]|pad|unk|sep|cls|mask|stop|start|end|first|last|next|new|per|max|min|num|special|image"
     r"|img|video|audio|vision|think|placeholder|prefix|suffix|draft|input|output|prompt|page|bad|unexpected)_token"
@@ -35,35 +36,39 @@ _ORDINARY_NAME = (
     r"|(?:no|use|allow|require|enable|disable|with|has|skip|ask|pull)_[a-z_]+"
     r"|(?:forward|backward|fusion|grad|custom|pre|post)_pass)$"
 )
+# Placeholders, and values that are already hidden.
 _NO_VALUE = (
     rf"(?i)none|null|nil|empty|true|false|yes|no|on|off|unset|undefined|n/a|str|string|bytes|bool|int|any"
     rf"|{REDACTED}|\W*|x+|\d{{1,2}}"
     r"|<[a-z_ .|/-]*>|\[[a-z_ ]*\]|\(unset\)"
     r"|[\w-]{0,8}(?:\.\.\.|…|\*\*\*+|\$\(.*\)|\$\{.*\}|\{[a-z_.]+\})"
 )
+# The start of a reference to a variable, in a shell, a template or a format string.
 _REFERENCE = (
     r"\$(?:env:)?(?:[A-Z_][A-Z0-9_]*|[a-z_][A-Za-z_]*|\d)(?![\w@#!%])|\$[({]|\{\{|\{(?:[a-z_][a-z0-9_]*|[A-Z_][A-Z0-9_]*)?(?:[.\[(:!}]|$)|%\w+%|%s$"
     r"|os\.environ/"
 )
-_PLACE = r"(?:~|\.{0,2})/[a-z_.][a-z0-9_.-]*/|~/|\./|[A-Z]:\\|\w+://|[\w./-]+\.(?:pem|key|json|txt|crt|ya?ml)$"
+# The start of a path or a URL, or the name of a file that holds a key.
+_PATH_OR_URL = r"(?:~|\.{0,2})/[a-z_.][a-z0-9_.-]*/|~/|\./|[A-Z]:\\|\w+://|[\w./-]+\.(?:pem|key|json|txt|crt|ya?ml)$"
 _LONG = 12  # characters
 _LONGER_THAN_WORDS = 16
 
 
 def may_hold_a_name(lower_case: str) -> bool:
-    """A quick test that spares most outputs the time of compiling the patterns."""
+    """Returns False if a text cannot hold the name of a secret. It is much faster than a search for `NAME_END`."""
     return not lower_case.isascii() or any(word in lower_case for word in _WORDS_IN_NAMES)
 
 
 @lru_cache(maxsize=4096)
 def kind_of_name(name: str) -> NameKind:
-    """Says how surely the name of a variable, flag, field or header announces a secret."""
+    """Returns how sure it is that a variable, flag, field or header of this name holds a secret."""
     if name in ("PWD", "OLDPWD") or not may_hold_a_name(name.lower()):
         return "ordinary"
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[ .-]", "_", name).lower().strip("_")
-    ending = next((each for each in re.finditer(NAME_END, words) if each.end() == len(words)), None)
-    if ending is None:
+    endings = list(re.finditer(NAME_END, words))
+    if not endings or endings[-1].end() != len(words):
         return "ordinary"
+    ending_start = endings[-1].start()
     words = words.rstrip("0123456789_")
     if re.search(_ORDINARY_NAME, words) and words != "use_auth_token":
         return "ordinary"
@@ -71,12 +76,14 @@ def kind_of_name(name: str) -> NameKind:
         return "secret"
     if name.isupper() and words.rpartition("_")[2] == "token":
         return "secret"
-    is_part_of_a_word = ending.start() > 0 and words[ending.start() - 1] in string.ascii_lowercase  # as in `monkey`
-    return "ordinary" if is_part_of_a_word else "ambiguous"
+    is_part_of_a_word = ending_start > 0 and words[ending_start - 1] in string.ascii_lowercase
+    if is_part_of_a_word:  # as in `monkey`
+        return "ordinary"
+    return "ambiguous"
 
 
 def fits_name(name: str, value: str) -> bool:
-    """Says whether this value, given under this name, is a secret."""
+    """Returns whether this value, given under this name, is a secret."""
     kind = kind_of_name(name)
     if kind == "ordinary" or not is_real_value(value):
         return False
@@ -97,26 +104,26 @@ def fits_name(name: str, value: str) -> bool:
 
 
 def is_real_value(value: str) -> bool:
-    """False for what only stands where a secret would: `None`, `<your key>`, `$HF_TOKEN`, or the path of a file."""
-    return not (re.fullmatch(_NO_VALUE, value) or re.match(_REFERENCE, value) or re.match(_PLACE, value))
+    """Returns False for what only stands in a secret's place: `None`, `<your key>`, `$HF_TOKEN`, or a file's path."""
+    return not (re.fullmatch(_NO_VALUE, value) or re.match(_REFERENCE, value) or re.match(_PATH_OR_URL, value))
 
 
 def looks_made_up(value: str) -> bool:
-    """True for `hunter2` and `123456`, which no sentence would hold by chance. False for words and versions."""
+    """Returns whether a value is like a chosen password, such as `hunter2` or `123456`, and no word or version."""
     if len(value) < 6 or re.search(r"\s", value) or re.fullmatch(r"v?\d+(?:\.\w+)+", value):
         return False
     return bool(re.search(r"\d|\w[!@#$%^&*]+\w", value))
 
 
 def is_long_phrase(value: str) -> bool:
-    """True for `blue_heron_lake`, which is too long for a model's token and is no single word."""
+    """Returns whether a value is like `blue_heron_lake`: too long for a model's token, and no single word."""
     if len(value) >= _LONGER_THAN_WORDS and value.isascii() and value.isalpha():
         return True
     return len(value) >= _LONG and bool(re.fullmatch(r"[A-Za-z0-9][a-z0-9]*[A-Z_-][\w-]*", value))
 
 
 def looks_random(value: str) -> bool:
-    """True for a generated key. False for names with a number in them, such as `layers.10.mlp` or `bfloat16`."""
+    """Returns whether a value is like a generated key, and not a name with a number such as `layers.10.mlp`."""
     if re.search(r"\s", value):
         return False
     for run in re.findall(r"[A-Za-z0-9]{8,}", value):

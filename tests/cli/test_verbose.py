@@ -5,6 +5,7 @@ import os
 import pty
 import subprocess
 import sys
+from collections import namedtuple
 
 import pytest
 
@@ -78,3 +79,10 @@ def test_on_a_terminal_a_record_erases_the_progress_line_first():
     assert shown.startswith(b"\r\x1b[2K")
     assert shown.endswith(b"reprofarm.x: a\r\n    b\r\n")
     assert shown.count(b"reprofarm.x") == 1
+
+
+def test_a_named_tuple_keeps_the_field_name_that_shows_its_secret(caplog):
+    login = namedtuple("Login", "user password")("me", "swordfish")
+    with caplog.at_level(logging.DEBUG, "reprofarm"):
+        get_logger("reprofarm.tested").debug("signing in with %s", login)
+    assert caplog.messages == ["signing in with {'user': 'me', 'password': 'REDACTED'}"]
