@@ -10,8 +10,10 @@ import msgspec
 
 from reprofarm.errors import BadInput
 from reprofarm.files import cache_folder, digest, write_atomically
+from reprofarm.redaction import remember
 from reprofarm.scenario.loading import load_with_sources
 from reprofarm.scenario.schema import Scenario
+from reprofarm.scenario.secrets import secrets_of_setup
 from reprofarm.scenario.workspace import Workspace
 from reprofarm.text import printable
 from reprofarm.value import Value
@@ -115,7 +117,11 @@ class _CacheFile(Value, frozen=True):
 
 
 def _decode_scenario(entry: _CacheEntry) -> Scenario:
-    return msgspec.json.decode(entry.content, type=Scenario, dec_hook=lambda _, path: Path(path))
+    """Returns a cached scenario, and keeps its secrets out of the output as loading it would."""
+    scenario = msgspec.json.decode(entry.content, type=Scenario, dec_hook=lambda _, path: Path(path))
+    for setup in scenario.setups:
+        remember(secrets_of_setup(setup))
+    return scenario
 
 
 class _ScenarioCache:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import sys
 import time
 
@@ -18,7 +19,7 @@ SAMPLE = ROOT / "tests/scenario/samples/format-1"
 
 @pytest.fixture
 def cached(workspace, tmp_path, monkeypatch):
-    """Once warm."""
+    """A workspace whose scenarios are all in the cache."""
     monkeypatch.setenv("REPROFARM_CACHE", str(tmp_path / "cache"))
     shutil.copytree(SAMPLE, workspace.root / "scenarios/样本 1")
     workspace.scenario(name="plain", reference={"file": "good.json"}, replies={"file": "out.jsonl"})
@@ -48,15 +49,15 @@ def test_a_warm_listing_loads_nothing_and_gives_the_same(cached, loaded):
     assert warm == afresh(cached)
 
 
-def rewrite_in_disguise(file, old, new):
+def rewrite_with_the_same_time(file, old, new):
     before = file.stat()
     file.write_text(file.read_text("utf-8").replace(old, new), "utf-8")
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
 CHANGES = {
-    "same size and time": lambda root: rewrite_in_disguise(root / "plain/scenario.yaml", "A test", "B test"),
-    "snapshot": lambda root: rewrite_in_disguise(root / "样本 1/packages.txt", "6.0.1", "6.0.2"),
+    "same size and time": lambda root: rewrite_with_the_same_time(root / "plain/scenario.yaml", "A test", "B test"),
+    "snapshot": lambda root: rewrite_with_the_same_time(root / "样本 1/packages.txt", "6.0.1", "6.0.2"),
     "patch removed": lambda root: (root / "样本 1/fix.diff").unlink(),
     "reference recorded": lambda root: (root / "plain/good.json").write_text("{}"),
     "second file": lambda root: (root / "plain/scenario.yml").touch(),
@@ -104,3 +105,15 @@ def test_finding_a_scenario_and_storing_a_result_list_neither_folder(cached, wor
         is_watching.clear()
     assert listed
     assert not {str(cached.scenarios), str(cached.results)} & set(map(str, listed))
+
+
+def test_a_scenario_from_the_cache_has_its_secrets_kept_out_of_the_output(cached, workspace):
+    workspace.scenario(name="guarded", env={"MY_API_KEY": "of the variable"})
+    time.sleep(0.1)
+    list_each(cached)
+    code = (
+        "from reprofarm import Workspace; from reprofarm.scenario.listing import load_each;"
+        "from reprofarm.views.terminal import plain;"
+        "load_each(Workspace.find(), ['plain', 'guarded']); print(plain('refused of the variable'))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "refused REDACTED\n"
