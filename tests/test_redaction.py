@@ -13,7 +13,7 @@ FORMS_OF_A_KEY = [
     *("密码：\n@@", 'docker run -e "MY_SERVICE_KEY=@@"', "https://example.org/?a=1&token=@@&b"),
     *("https://@@@example.org/x.git", "https://example.org/x?sv=1&sig=@@", "got Bearer @@ from"),
     *("访问令牌（token）：@@", "api.login('@@')", "Incorrect API key provided: @@.", "PASSWORD='{@@}'"),
-    *("API_KEY_PROD=@@", 'LITELLM_SALT_KEY="@@"'),
+    *("client-key-data: @@", "API_KEY_PROD=@@", 'LITELLM_SALT_KEY="@@"'),
     *("--api-key first1key @@ --port 1", "--api-key\n  @@", "aws configure set aws_secret_access_key @@"),
     "-----BEGIN FAKE PRIVATE KEY-----\n@@\n@@\n-----END",
     "-----BEGIN FAKE PRIVATE KEY-----\nProc-Type: 4,ENCRYPTED\n\n@@\n-----END",
@@ -37,7 +37,7 @@ FORMS_OF_ANY_SECRET = [
     *("Authorization: Bearer @@", '-H "authorization: basic @@"', '{"Authorization": "@@"}', "-H 'X-API-Key: @@'"),
     *("(b'authorization', b'Bearer @@')", "Cookie: a=b; session=@@", "curl -u me:@@ x", "curl x \\\n --user 'me:@@'"),
     *("https://me:@@@example.org/x", "https://me:a@b@@@example.org/x", "redis://:@@@example.org"),
-    *("swanlab login -k @@", "client.login('admin', '@@')"),
+    *("password: 'it''s @@'", "swanlab login -k @@", "client.login('admin', '@@')"),
     *("docker login -u me -p @@", "echo @@ | docker login -u me --password-stdin", "sshpass -p '@@' ssh"),
     *("密码：@@，用户名：me", "API密钥＝“@@”", "api_key：@@", "**Password:** @@", "machine x login me password @@"),
 ]

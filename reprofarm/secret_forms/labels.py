@@ -65,9 +65,10 @@ _NEXT_IN_LIST = r",\s{0,80}+"
 _AUTH_SCHEME = r"(?i)(?:bearer|basic|token|(?:api-?)?key|negotiate)(?: +|$)"
 
 # A value in quotes, which may be escaped or full-width, after any prefix that Python allows.
+# Inside single quotes, YAML writes one as two.
 _QUOTED = (
     r"""(?:SecretStr\(|[bfru]|['"]Bearer ['"] ?\+ ?(?=['"]))?(?:"""
-    r"""(?P<mark>\\{1,3}['"]|['"`])(?P<text>(?:(?!(?P=mark))(?:\\.|[^\n\\])){0,4000}+)(?P=mark)"""
+    r"""(?P<mark>\\{1,3}['"]|['"`])(?P<text>(?:(?<!')'{2}(?=[^'\s])|(?!(?P=mark))(?:\\.|[^\n\\])){0,4000}+)(?P=mark)"""
     r"|[“‘「](?P<wide>[^”’」\n]{0,300}+)[”’」])"
 )
 # A value without quotes: printable ASCII, up to a quote, a redirection or the next setting.

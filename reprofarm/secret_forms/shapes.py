@@ -58,6 +58,7 @@ _COMMANDS = (
     ("login(", r"""\blogin\(['"]([\w-]{16,300})['"]\)"""),
     ("swanlab login", _flag_pattern("swanlab login", rf"-k{_GAP}") + _ARGUMENT),
     ("login(", r"""\blogin\(['"][^'"\n]{1,100}['"], ?['"]([^'"\n]{1,300})['"]\)"""),  # a user and a password
+    ("client-key-data", r"""client-key-data['"]?: ?['"]?([A-Za-z0-9+/=]{16,}+)"""),  # a kubeconfig's private key
     ("hooks.slack.com/", r"hooks\.slack\.com/services/([\w/]{10,200})"),
     ("_proxy=", r"_proxy=['\"]?[\w.-]{1,100}:([^\s/@]{1,200})@"),
     # The word is a part of both `auth` and `BasicAuth`.
