@@ -8,8 +8,8 @@ To add a condition to `expect.bug`, such as `min_seconds`:
 3. If it contradicts another condition, refuse the pair in `_read_bug`. If it needs something of the setup, such as a
    probe, refuse a setup without that in `_find_unobservable`.
 4. Decide whether it holds: add an entry to `CONDITIONS` in verdict/conditions.py, and a case to `describe_bug` there.
-5. If the log alone cannot decide it, a run must not be stopped as soon as its log shows the other conditions. Add its
-   key to the lists that `git grep DECIDED_AT_THE_END` finds, and decide it in export/kit/drive.py for exports.
+5. For an export to judge it too, decide it in export/kit/drive.py. A run with a new condition goes on to its end. To
+   stop it as soon as its log shows the bug, see logs/conditions.py.
 6. Describe it in `KEY_HELP` of json_schema.py and in docs/scenarios.md. Then renew docs/scenario.schema.json with
    `./invoke schema`.
 """
