@@ -14,7 +14,7 @@ from reprofarm.scenario.workspace import Workspace
 from reprofarm.store.matrices import Cell, Closing, Journal
 from reprofarm.studies.farm import Farm
 from reprofarm.studies.matrix.plan import Planned, variants
-from reprofarm.studies.matrix.session import MatrixPool
+from reprofarm.studies.matrix.pool import MatrixPool
 from reprofarm.views.junit import cell_details, cell_message
 from reprofarm.views.terminal import plain
 

@@ -115,8 +115,7 @@ def matrix(
     from reprofarm.studies.farm import Farm
     from reprofarm.studies.matrix import study
     from reprofarm.views.junit import check_writable, write_junit
-    from reprofarm.views.matrix import matrix_json, show_matrix
-    from reprofarm.views.matrix_board import MatrixBoard
+    from reprofarm.views.matrix import MatrixBoard, matrix_json, show_matrix
 
     seconds = parse_flag("--time-budget", parse_duration, time_budget)
     if junit is not None:
@@ -164,7 +163,7 @@ def shell(
     """
     from reprofarm.admin.shell import find_shell_target
     from reprofarm.scenario.changes import change_from_flags
-    from reprofarm.views.shell import show_shell_banner, stand_in_label
+    from reprofarm.views.admin import show_shell_banner, stand_in_label
 
     change = change_from_flags(pins=pin, env=env, image=image, patch=patch, hardware=hardware, as_of=as_of)
     target = find_shell_target(open_farm(), name, setup=setup, runner=runner, fix=fix, change=change)
@@ -194,7 +193,7 @@ def judge(name: str, *, log: str | None = None, reply: str | None = None, setup:
     Example: judge scenario-001 --log server.log
     """
     from reprofarm.scenario.workspace import Workspace, setups_named
-    from reprofarm.verdict.pasted import judge_log, judge_replies
+    from reprofarm.verdict.offline import judge_log, judge_replies
     from reprofarm.views.runs import show_offline_verdict
 
     if (log is None) == (reply is None):

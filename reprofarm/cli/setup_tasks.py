@@ -82,7 +82,7 @@ def gc(
     """
     from reprofarm.admin.gc import Budgets
     from reprofarm.admin.gc import gc as collect_garbage
-    from reprofarm.views.gc import show_gc_result
+    from reprofarm.views.admin import show_gc_result
 
     given = {"images": images, "wheels": wheels, "results": results, "models": models, "caches": caches}
     sizes = {}
@@ -107,7 +107,7 @@ def runners() -> Answer:
 
     Example: runners --json
     """
-    from reprofarm.views.pool import show_runners
+    from reprofarm.views.admin import show_runners
 
     statuses = [runner.status() for runner in open_farm().runners()]
     return Answer({"runners": statuses}, partial(show_runners, statuses))
@@ -120,7 +120,7 @@ def doctor(*, runner: str | None = None) -> Answer:
     Example: doctor --runner local
     """
     from reprofarm.admin.doctor.diagnosis import doctor as diagnose
-    from reprofarm.views.doctor import show_diagnosis
+    from reprofarm.views.admin import show_diagnosis
     from reprofarm.views.live_progress import LiveProgress
 
     diagnosis = diagnose(LiveProgress(), runner)

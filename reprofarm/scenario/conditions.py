@@ -7,9 +7,9 @@ To add a condition to `expect.bug`, such as `min_seconds`:
 2. Add its key and its reader to `_BUG_KEYS` below. `readers.py` and `values.py` have readers for most values.
 3. If it contradicts another condition, refuse the pair in `_read_bug`. If it needs something of the setup, such as a
    probe, refuse a setup without that in `_find_unobservable`.
-4. Decide whether it holds: add an entry to `CONDITIONS` in verdict/conditions.py, and a case to `describe_bug` there.
-5. For an export to judge it too, decide it in export/kit/drive.py. A run with a new condition goes on to its end. To
-   stop it as soon as its log shows the bug, see logs/conditions.py.
+4. Add its key to `Conditions` in logs/conditions.py, which also says how a run can be stopped as soon as it holds.
+5. Decide whether it holds: add an entry to `CONDITIONS` in verdict/conditions.py, and a case to `describe_bug` there.
+   An export ignores it until it is also in `_conditions` and `DECIDED_AT_THE_END` of export/kit/drive.py.
 6. Describe it in `KEY_HELP` of json_schema.py and in docs/scenarios.md. Then renew docs/scenario.schema.json with
    `./invoke schema`.
 """

@@ -5,13 +5,13 @@ The loaders take any scalar by its spelling, one item for a list, and a blank fo
 
 from collections.abc import Collection
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from msgspec import inspect, structs
 
 from reprofarm.scenario import pool, schema
-from reprofarm.scenario.pool import ENGINE_OF, ENGINES
+from reprofarm.scenario.pool import ENGINE_OF
+from reprofarm.scenario.pool_engines import ENGINES, EngineEntry
 from reprofarm.vendors import VENDOR_NAMES
 
 Schema = dict[str, Any]
@@ -119,20 +119,20 @@ def _runner() -> Schema:
     """Returns the schema of one runner, which takes the common keys and those of its engine."""
     common = _properties(pool.RunnerConfig)
     branches = []
-    for engine, module in ENGINES.items():
+    for engine, entry in ENGINES.items():
         if engine == "docker":  # the default
             condition = {"properties": {"engine": {"enum": [engine, None]}}, "required": []}
         else:
             condition = {"properties": {"engine": {"const": engine}}, "required": ["engine"]}
-        branches.append({"if": condition, "then": _object(common | _engine_keys(engine, module))})
+        branches.append({"if": condition, "then": _object(common | _engine_keys(engine, entry))})
     return {"type": ["object", "null"], "properties": {"engine": common["engine"]}, "allOf": branches}
 
 
-def _engine_keys(engine: str, module: ModuleType) -> dict[str, Schema]:
-    """Returns the keys that only this engine takes: those that RunnerConfig holds, and those of its Settings."""
+def _engine_keys(engine: str, entry: EngineEntry) -> dict[str, Schema]:
+    """Returns the keys that only this engine takes: those that RunnerConfig holds, and those of its settings."""
     keys = {key: _with_help(key, _TEXT) for key, owner in ENGINE_OF.items() if owner == engine}
-    settings = _properties(module.Settings)
-    for key in module.keys(Path()):
+    settings = _properties(entry.settings_class)
+    for key in entry.keys(Path()):
         keys[key] = settings.get(key, {})
     return keys
 

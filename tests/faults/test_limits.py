@@ -13,7 +13,7 @@ from reprofarm.scenario.pool_loading import load_pool
 from reprofarm.scenario.schema import Bug, Expect, Healthy, Metric, Setup
 from reprofarm.verdict.evidence import Evidence
 from reprofarm.verdict.judge import judge
-from reprofarm.verdict.pasted import judge_log
+from reprofarm.verdict.offline import judge_log
 from tests.faults.scaling import ALIASES, SCENARIO, lines, saved
 from tests.temp_workspace import ROOT
 
