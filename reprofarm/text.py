@@ -15,7 +15,7 @@ logger = get_logger(__name__)
 
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gb18030")  # GB18030 includes GBK
 # chardet weighs only the first 256 KiB that it is given, and a long log's first Chinese may come much later.
-_LEADING_ASCII = re.compile(rb"(?:[\t\n\r\x1b -~]{65536})*+(?:[\t\n\r\x1b -~]*+\Z)?")
+_LEADING_ASCII = re.compile(rb"(?:[\t\n\r -~]{65536})*+(?:[\t\n\r -~]*+\Z)?")
 # Damaged UTF-8 can be valid GBK by chance. chardet's confidence is then under this, as it is for very little Chinese.
 _DOUBTFUL_GBK = 0.015
 
@@ -53,7 +53,8 @@ def printable(text: object) -> str:
 
 def _detect(data: bytes) -> tuple[str, float]:
     """Returns chardet's choice among the supported encodings, and its confidence."""
-    sample = _LEADING_ASCII.sub(b"", data, count=1)
+    sample = data.replace(b"\x1b", b" ")  # chardet takes a log with many colour codes for binary data
+    sample = _LEADING_ASCII.sub(b"", sample, count=1)
     detected = chardet.detect(
         sample, include_encodings=_ENCODINGS, no_match_encoding="utf-8", max_bytes=len(sample) + 1, compat_names=False
     )

@@ -98,3 +98,8 @@ def test_the_limit_is_exact_and_an_endless_file_is_refused(tmp_path):
     assert len(read_text(tmp_path / "full", 1024, "log")) == 1024
     with pytest.raises(BadInput, match="the log is over the limit of 1 KiB"):
         read_text(Path("/dev/zero"), 1024, "log")
+
+
+def test_a_coloured_log_in_gbk_is_read():
+    text = "\x1b[31mERROR\x1b[0m 模型加载失败，请检查驱动\n" * 20
+    assert decode(text.encode("gbk")) == text
