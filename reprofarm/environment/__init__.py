@@ -1,1 +1,1 @@
-"""From a setup to an image: base images, locks and builds."""
+"""Turns a setup into the image or virtual environment that runs it. Start reading at `pipeline.py`."""

@@ -1,4 +1,4 @@
-"""The base images that have a name: the folders of the workspace's images/, then the package's."""
+"""Looks up a base image by name: first in the workspace's `images/` folder, then in the one that is shipped."""
 
 from pathlib import Path
 from typing import Any
@@ -25,18 +25,22 @@ class Bootstrap(Value, frozen=True):
 
 
 class Toolkit(Value, frozen=True):
+    """The vendor's toolkit in a base image, such as ROCm 7.0.0."""
+
     name: str
     version: str
 
 
 class BaseImage(Value, frozen=True):
+    """What a scenario's `image` stands for: where the image comes from, and what is known of its contents."""
+
     name: str
     reference: str | None = None  # None: the folder's Dockerfile builds it
     folder: Path | None = None
     bootstrap: Bootstrap | None = None
     vendor: str | None = None
     toolkit: Toolkit | None = None
-    stack: tuple[str, ...] = ()  # vendor builds whose versions do not show that they are
+    stack: tuple[str, ...] = ()  # packages that are vendor builds although their versions have no `+local` part
     note: str | None = None
 
 
@@ -55,24 +59,42 @@ _KEYS: Keys = {
 
 
 def shipped_images() -> Path:
-    """Inside the package once it is installed, and beside it in a checkout."""
+    """Returns the folder of the shipped images: inside the package once it is installed, beside it in a checkout."""
     installed = _PACKAGE / "shipped" / "images"
     return installed if installed.is_dir() else _PACKAGE.parent / "images"
 
 
 def find_base(name: str, workspace_images: Path, site_references: dict[str, str] | None = None) -> BaseImage:
-    """What `image: NAME` means. A name that no folder has is an image reference."""
-    folders = [] if "/" in name else [root / name for root in (workspace_images, shipped_images())]
-    folder = next((folder for folder in folders if folder.is_dir()), None)
-    fields = {"reference": name} if folder is None else _read_folder(folder)
-    if site_reference := (site_references or {}).get(name):
+    """Returns what `image: NAME` means. A name that no folder has is taken as an image reference.
+
+    `site_references` are the pool's `images`, which replace a base's reference with the site's own copy.
+    """
+    folder = _find_folder(name, workspace_images)
+    fields: dict[str, Any] = {"reference": name}
+    if folder is not None:
+        fields = _read_folder(folder)
+    site_reference = (site_references or {}).get(name)
+    if site_reference:
         fields = {**fields, "reference": site_reference, "bootstrap": None}
     return BaseImage(name, folder=folder, **fields)
 
 
+def _find_folder(name: str, workspace_images: Path) -> Path | None:
+    if "/" in name:
+        return None
+    for root in (workspace_images, shipped_images()):
+        if (root / name).is_dir():
+            return root / name
+    return None
+
+
 def _read_folder(folder: Path) -> dict[str, Any]:
     file = folder / "image.yaml"
-    fields = read_versioned_fields(load_document(file, "image file"), FORMAT, _KEYS) if file.exists() else {}
-    if ("reference" in fields) == (folder / "Dockerfile").is_file():
+    fields: dict[str, Any] = {}
+    if file.exists():
+        fields = read_versioned_fields(load_document(file, "image file"), FORMAT, _KEYS)
+    has_reference = "reference" in fields
+    has_dockerfile = (folder / "Dockerfile").is_file()
+    if has_reference == has_dockerfile:
         raise BadInput("needs either a Dockerfile, or an image.yaml with 'reference', but not both", file=folder)
     return fields

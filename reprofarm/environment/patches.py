@@ -1,6 +1,5 @@
-"""The last layer: unified diffs, applied to the installed packages."""
+"""Parses unified diffs into the form that `scripts/apply_patch.py` applies to installed packages."""
 
-import json
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -8,17 +7,12 @@ from typing import Any
 from unidiff.errors import UnidiffParseError
 from unidiff.patch import Hunk, PatchedFile, PatchSet
 
-from reprofarm.containers.client import LABEL, Image
-from reprofarm.environment.images.labels import labels_of, layer_labels
-from reprofarm.environment.images.layers import Layers
-from reprofarm.environment.images.session import SCRATCH, ContainerSession
-from reprofarm.environment.inventory import remember_inventory
-from reprofarm.errors import BadInput, Blocked
+from reprofarm.errors import BadInput
 
-SKIPPED = f"{LABEL}.skipped"
-MAX_NAMED = 5
-FileDiff = dict[str, Any]  # as `scripts/apply_patch.py` reads it
+FileDiff = dict[str, Any]  # the change to one file; it goes into the name of the patch layer
+
 _NEW_PATH = re.compile(r"^\+\+\+ (?:b/)?(\S+)", re.MULTILINE)
+_HINT = "save the whole output of 'git diff' or 'diff -u'"
 
 
 def patched_paths(patch: str) -> list[str]:
@@ -30,87 +24,70 @@ def patched_paths(patch: str) -> list[str]:
 
 
 def parse_patches(patches: Sequence[str]) -> list[FileDiff]:
-    return [diff for patch in patches for diff in _parse(patch)]
+    """Returns the change to each file of these patches. Raises BadInput if one is not a whole unified diff."""
+    diffs = []
+    for patch in patches:
+        diffs += _parse(patch)
+    return diffs
 
 
 def _parse(patch: str) -> list[FileDiff]:
-    mend = "save the whole output of 'git diff' or 'diff -u'"
     try:
         files = PatchSet(patch.replace("\r\n", "\n"))
     except (UnidiffParseError, ValueError) as error:
-        raise BadInput(f"the patch is not a whole unified diff ({str(error).strip()[:200]}); {mend}") from None
+        raise BadInput(f"the patch is not a whole unified diff ({str(error).strip()[:200]})", hint=_HINT) from error
     if not files:
-        raise BadInput(f"the patch is not a unified diff; {mend}")
+        raise BadInput("the patch is not a unified diff", hint=_HINT)
     return [_file_diff(file) for file in files]
 
 
 def _file_diff(file: PatchedFile) -> FileDiff:
     header = str(file.patch_info or "")
+    is_new = False
+    is_deleted = False
     # `diff -N` names both sides, and marks the absent one only by its empty range.
-    only = file[0] if len(file) == 1 else None
-    is_gone = only and (only.target_start, only.target_length) == (0, 0) and "1970-" in (file.target_timestamp or "")
-    is_new = only and (only.source_start, only.source_length) == (0, 0)
+    if len(file) == 1 and file[0]:
+        hunk = file[0]
+        is_new = (hunk.source_start, hunk.source_length) == (0, 0)
+        has_empty_target = (hunk.target_start, hunk.target_length) == (0, 0)
+        is_deleted = has_empty_target and "1970-" in (file.target_timestamp or "")
     return {
         "old": None if is_new else _path(file.source_file, "a/"),
-        "new": None if is_gone else _path(file.target_file, "b/"),
-        "how": next((how for how in ("rename", "copy") if f"\n{how} from " in header), "edit"),
+        "new": None if is_deleted else _path(file.target_file, "b/"),
+        "how": _kind_of_change(header),
         "is_binary": file.is_binary_file,
         "is_executable": "mode 100755\n" in header.replace("old mode", ""),
         "hunks": [_hunk(hunk) for hunk in file],
     }
 
 
+def _kind_of_change(header: str) -> str:
+    for kind in ("rename", "copy"):
+        if f"\n{kind} from " in header:
+            return kind
+    return "edit"
+
+
 def _path(name: str, prefix: str) -> str | None:
     name = name.strip()
-    if name.startswith('"'):  # git writes other than ASCII as octal escapes
-        name = name.strip('"').encode().decode("unicode_escape").encode("latin-1", "replace").decode(errors="replace")
-    return None if name == "/dev/null" else name.replace("\\", "/").removeprefix(prefix)
+    if name.startswith('"'):  # git quotes a name that is not ASCII, and writes its bytes as octal escapes
+        unescaped = name.strip('"').encode().decode("unicode_escape")
+        name = unescaped.encode("latin-1", "replace").decode(errors="replace")
+    if name == "/dev/null":
+        return None
+    return name.replace("\\", "/").removeprefix(prefix)
 
 
 def _hunk(hunk: Hunk) -> dict[str, Any]:
     lines: list[list[str]] = []
     for line in hunk:
-        if line.line_type == "\\" and lines:
+        if line.line_type == "\\" and lines:  # "\ No newline at end of file"
             lines[-1][1] = lines[-1][1].removesuffix("\n")
         elif line.line_type in (" ", "+", "-"):
             lines.append([line.line_type, line.value])
     title = f"@@ -{hunk.source_start},{hunk.source_length} +{hunk.target_start},{hunk.target_length} @@"
-    return {"title": title, "start": hunk.source_start - bool(hunk.source_length), "lines": lines}
-
-
-def with_patches(layers: Layers, parent: Image, diffs: Sequence[FileDiff]) -> tuple[Image, list[str]]:
-    """The image, and a note if parts were skipped."""
-
-    def build(tag: str) -> Image:
-        inventory = layers.inventory(parent)
-        with layers.progress.step("Applying the patch"), layers.workshop(parent) as workshop:
-            skipped, layer = apply_diffs(workshop, inventory.python, diffs)
-            image = workshop.save(tag, {**layer_labels("patch", parent), SKIPPED: skipped}, layer)
-        remember_inventory(image, inventory)
-        return image
-
-    image = layers.once(parent, ["patch", diffs], build)
-    return image, skipped_notes(labels_of(image)[SKIPPED])
-
-
-def apply_diffs(
-    workshop: ContainerSession, python: str, diffs: Sequence[FileDiff], venv: str = ""
-) -> tuple[str, bytes]:
-    """The names of the files that were skipped, and the changed files as a layer."""
-    workshop.put({"patch.json": json.dumps(diffs).encode()})
-    answer, layer = workshop.ask(python, "apply_patch", f"{SCRATCH}/patch.json", doing="patching", venv=venv)
-    if "problem" in answer:
-        raise Blocked(f"the patch does not apply: {answer['problem']}")
-    skipped = _named(answer["skipped"])
-    if not answer["applied"]:
-        raise Blocked(f"the patch touches no installed file ({skipped}): pin its package, or mend its paths")
-    return skipped, layer
-
-
-def skipped_notes(skipped: str) -> list[str]:
-    return [f"The patch's parts for files that are not installed were skipped: {skipped}."] if skipped else []
-
-
-def _named(paths: Sequence[str]) -> str:
-    more = f" and {len(paths) - MAX_NAMED} more" if len(paths) > MAX_NAMED else ""
-    return ", ".join(paths[:MAX_NAMED]) + more
+    # A diff counts lines from 1, but an empty range names the line before it.
+    start = hunk.source_start
+    if hunk.source_length:
+        start -= 1
+    return {"title": title, "start": start, "lines": lines}

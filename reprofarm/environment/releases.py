@@ -1,8 +1,8 @@
-"""A package's releases, from the sources that a build would install it from. Runs none of their code."""
+"""Lists a package's releases, from the sources that a build would install it from. Runs none of their code."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
@@ -14,27 +14,32 @@ from reprofarm.value import Value
 
 
 class Release(Value, frozen=True):
+    """One version of a package."""
+
     version: Version
-    is_yanked: bool = False  # every file of it
-    pythons: frozenset[str] = frozenset({""})  # its files' `requires-python`
+    is_yanked: bool = False  # whether every file of it is yanked
+    pythons: frozenset[str] = frozenset({""})  # the `requires-python` of its files
 
     def runs_on(self, python: str) -> bool:
-        """A requirement that cannot be read is left to the installer."""
-        with suppress(InvalidSpecifier, InvalidVersion):
-            return any(SpecifierSet(each).contains(python, prereleases=True) for each in self.pythons)
-        return True
+        """Returns whether one of its files allows this version of Python."""
+        try:
+            return any(SpecifierSet(specifier).contains(python, prereleases=True) for specifier in self.pythons)
+        except (InvalidSpecifier, InvalidVersion):
+            return True  # a requirement that cannot be read is left to the installer
 
 
 def public_releases(package: str, pool_wheels: Sequence[str] = ()) -> list[Release]:
-    """Oldest first, by canonical name. Raises FarmFault if a source fails, since a list with holes would mislead."""
+    """Returns the releases that are not vendor builds, oldest first. `package` is a canonical name.
+
+    Raises IndexFault if any source fails, since a list with gaps would mislead.
+    """
     sources = Sources(pool_wheels)
-    return [
-        release for release in _releases(package, sources, sources.public_places(package)) if not release.version.local
-    ]
+    releases = _releases(package, sources, sources.public_places(package))
+    return [release for release in releases if not release.version.local]
 
 
 def vendor_releases(package: str, pool_wheels: Sequence[str]) -> list[Release]:
-    """From the pool's `wheels` alone."""
+    """Returns the releases in the pool's `wheels`, oldest first. The public index is not asked."""
     sources = Sources(pool_wheels)
     return _releases(package, sources, sources.vendor_places(package))
 
@@ -44,11 +49,14 @@ def _releases(package: str, sources: Sources, places: Sequence[str]) -> list[Rel
         with closing(sources.upstream):
             offers = sources.offers(package, places)
     except IndexFault as fault:
-        raise IndexFault(f"an index did not list the releases: {fault}") from None
-    files: dict[Version, list[ListedFile]] = defaultdict(list)
+        reason = f"an index did not list the releases: {fault.reason}"
+        raise IndexFault(reason, hint=fault.hint, output=fault.output) from fault
+    files_by_version: dict[Version, list[ListedFile]] = defaultdict(list)
     for offer in offers:
-        files[offer.version].append(offer.file)
-    return [
-        Release(version, all(file.yanked for file in its), frozenset(file.requires_python or "" for file in its))
-        for version, its in sorted(files.items())
-    ]
+        files_by_version[offer.version].append(offer.file)
+    releases = []
+    for version, files in sorted(files_by_version.items()):
+        is_yanked = all(file.yanked for file in files)
+        pythons = frozenset(file.requires_python or "" for file in files)
+        releases.append(Release(version, is_yanked, pythons))
+    return releases

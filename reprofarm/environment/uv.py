@@ -1,31 +1,27 @@
-"""uv, run inside a build container: resolving can run a package's setup.py, which is a stranger's code."""
+"""Resolves and installs packages with uv.
 
-import io
+uv always runs inside a build session, because even resolving can run a package's setup.py, which is untrusted code.
+"""
+
 import os
-import tarfile
+import re
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from packaging.requirements import Requirement
-from uv import find_uv_bin
 
-from reprofarm.containers.client import LABEL, DockerEngine, Image
-from reprofarm.containers.orphans import container_name
 from reprofarm.environment.host_settings import is_http, without_login
-from reprofarm.environment.images.online import open_listening_workshop
-from reprofarm.environment.images.session import SCRATCH, ContainerSession, Output
-from reprofarm.environment.inventory import Inventory, remembered_inventory
-from reprofarm.environment.relay.routes import Relay
+from reprofarm.environment.locks.lock import Locked
+from reprofarm.environment.model import PackageInventory
 from reprofarm.environment.relay.sources import Sources
-from reprofarm.files import digest, named_lock
-from reprofarm.progress import Progress
+from reprofarm.environment.session import SCRATCH, BuildSession, Output
+from reprofarm.errors import Blocked
+from reprofarm.files import digest, human_size
+from reprofarm.scenario.pins import pin_name
 
-# The volume holds the uv program. No running container can write to it.
-CACHE_VOLUME = os.environ.get("REPROFARM_WHEEL_VOLUME") or f"{LABEL}-wheels"
-CACHE = "/var/cache/reprofarm"
+PylockEntry = dict[str, Any]  # one package of a pylock.toml
+
 _VARIABLES = {
     "UV_CACHE_DIR": f"{SCRATCH}/cache",  # this build's own, as a source package can write to it
     "UV_LINK_MODE": "copy",
@@ -37,163 +33,204 @@ _VARIABLES = {
     "NO_COLOR": "1",
     "TMPDIR": SCRATCH,  # keeps uv's lock files out of the image
 }
-_NO_UV = 99
-_RUN = f'[ -e "$1" ] || exit {_NO_UV}; "$@" >&2'
-_COMPILE = f"{_RUN} && cat {SCRATCH}/pylock.toml"
-PylockEntry = dict[str, Any]
+_UV_IS_MISSING = 99
+_RUN = f'[ -e "$1" ] || exit {_UV_IS_MISSING}; "$@" >&2'
+_RUN_AND_PRINT_LOCK = f"{_RUN} && cat {SCRATCH}/pylock.toml"
+_LARGE_DOWNLOAD_BYTES = 50e6
 
 
 class Uv:
+    """Runs uv for one Python, in a build session that has a relay and was opened for uv."""
+
     def __init__(
         self,
-        workshop: ContainerSession,
+        session: BuildSession,
         python: str,
-        folders: dict[str, str],
-        program: str | None = None,
+        *,
+        installed: PackageInventory | None = None,
         variables: Mapping[str, str] | None = None,
     ) -> None:
-        assert workshop.relay is not None
-        self.workshop, self.python, self.relay = workshop, python, workshop.relay
-        self._pool_wheels, self._folders = self.relay.sources.pool_wheels, folders
-        self._program = program or f"{CACHE}/programs/uv-{Path(find_uv_bin()).stat().st_size}"
+        """`installed` describes an existing environment that is near to the one being resolved."""
+        assert session.relay is not None
+        self.session = session
+        self.relay = session.relay
+        self.python = python
+        self.installed = installed
+        self._pool_wheels = self.relay.sources.pool_wheels
+        self._folders = session.wheel_folders
         self._variables = {**_VARIABLES, **(variables or {})}
-        self.installed: Inventory | None = None  # of an environment that is near to the one being resolved
         self._repositories: list[str] = []
-        workshop.put_scripts()
+        session.put_scripts()  # so that they go in the same upload as uv's first input
+
+    def make_venv(self, base_python: str, wheels: Sequence[str]) -> None:
+        """Makes the relocatable virtual environment that `self.python` lies in, and installs these wheel files."""
+        folder = self.python.removesuffix("/bin/python")
+        options = ["--quiet", "--no-project", "--relocatable", "--python", base_python]
+        output = self.session.run([self.session.uv_program, "venv", *options, folder], self._variables)
+        output.require("the virtual environment could not be made")
+        if wheels:
+            output, _ = self._pip("install", "--no-deps", "--no-index", *wheels)
+            output.require("pip did not install")
+
+    def compile(
+        self, requirements: Iterable[str], options: Sequence[str], preferred: Mapping[str, str] | None = None
+    ) -> tuple[Output, list[PylockEntry]]:
+        """Resolves requirements, and returns how uv ended and the packages that it chose.
+
+        The `preferred` versions are written to the output file first, as uv keeps what it finds there if it can.
+        """
+        packages = ""
+        for name, version in (preferred or {}).items():
+            packages += f'[[packages]]\nname = "{name}"\nversion = "{version}"\n'
+        pylock = f'lock-version = "1.0"\ncreated-by = "reprofarm"\n{packages or "packages = []"}'
+        self.session.put({"wanted.in": "\n".join(requirements).encode(), "pylock.toml": pylock.encode()})
+        output, stdout = self._pip("compile", "--quiet", "wanted.in", "--output-file", "pylock.toml", *options)
+        if output.status:
+            return output, []
+        return output, tomllib.loads(stdout.decode()).get("packages", [])
+
+    def install(self, packages: Mapping[str, Locked], pins: Sequence[str], *options: str) -> None:
+        """Installs exactly these locked packages, each from the kind of source that it was locked from.
+
+        In an image they go into its own prefix, since a virtual environment would hide the vendor's torch.
+        The option --reinstall also refreshes uv's cache, which behind some mirrors means downloading again.
+        """
+        requirements = {name: self._requirement(name, package, pins) for name, package in packages.items()}
+        public = []
+        for name, package in packages.items():
+            if package.origin == "wheels":
+                self._install_vendor_build(requirements[name], options)
+            else:
+                public.append(requirements[name])
+        if public:
+            output = self._install_requirements(public, [*self.public_sources(), *options])
+            _require_installed(output, "the locked packages did not install")
 
     def relayed(self, pin: str, sha256: str | None = None) -> str:
-        """The pin as the build must be given it: its address leads to the relay, and holds no login."""
+        """Returns the pin as the build must be given it: its address leads to the relay, and holds no login."""
         address = Requirement(pin).url or ""
         if is_http(address):
             return pin.replace(address, self.relay.offer_file(address, sha256), 1)
-        if address.startswith("git+") and is_http(repository := address.removeprefix("git+")):
+        repository = address.removeprefix("git+")
+        if address.startswith("git+") and is_http(repository):
             self._repositories.append(repository)
             self._variables |= self.relay.git_variables(self._repositories)
             return pin.replace(repository, without_login(repository), 1)
         return pin
 
-    def make_venv(self, base: str, wheels: Sequence[str]) -> None:
-        """The virtual environment of `self.python`, which can be moved afterwards."""
-        folder = self.python.removesuffix("/bin/python")
-        command = [self._program, "venv", "--quiet", "--no-project", "--relocatable", "--python", base, folder]
-        self.workshop.run(command, self._variables).require("the virtual environment could not be made")
-        if wheels:
-            self._pip("install", "--no-deps", "--no-index", *wheels)[0].require("pip did not install")
-
-    def compile(
-        self, requirements: Iterable[str], options: Sequence[str], preferred: Mapping[str, str] | None = None
-    ) -> tuple[Output, list[PylockEntry]]:
-        """Resolves. uv keeps the versions in an existing output file where it can, which makes them preferences."""
-        known = "".join(f'[[packages]]\nname = "{name}"\nversion = "{v}"\n' for name, v in (preferred or {}).items())
-        wish = f'lock-version = "1.0"\ncreated-by = "reprofarm"\n{known or "packages = []"}'
-        self.workshop.put({"wanted.in": "\n".join(requirements).encode(), "pylock.toml": wish.encode()})
-        output, said = self._pip("compile", "--quiet", "wanted.in", "--output-file", "pylock.toml", *options)
-        answer = {} if output.status else tomllib.loads(said.decode())
-        return output, answer.get("packages", [])
-
-    def install(self, requirements: Iterable[str], options: Sequence[str]) -> Output:
-        """Among `options`, --reinstall also refreshes the cache, which behind some mirrors downloads again."""
-        self.workshop.put({"install.txt": "\n".join(requirements).encode()})
-        return self._pip("install", "--no-deps", "--requirement", "install.txt", *options)[0]
-
-    def _pip(self, action: str, *arguments: str) -> tuple[Output, bytes]:
-        command = [self._program, "--directory", SCRATCH, "pip", action, *arguments, "--python", self.python]
-        for _ in range(2):
-            if action == "compile":
-                output, said = self.workshop.capture(["/bin/sh", "-c", _COMPILE, "sh", *command], self._variables)
-            else:
-                output, said = self.workshop.run(["/bin/sh", "-c", _RUN, "sh", *command], self._variables), b""
-            if output.status != _NO_UV:
-                break
-            _install_uv(self.workshop, self._program)
-        return output, said
-
     def public_sources(self) -> list[str]:
-        """The host's index and links, and those of the pool's wheels that are no vendor builds."""
-        settings = self.workshop.settings
+        """Returns uv's options for the host's index and links, and for the pool's wheels that are not vendor builds."""
+        settings = self.session.settings
         links = [self._folders[link] for link in settings.find_links if link in self._folders]
         links += [self.relay.offer("links", link) for link in settings.find_links if is_http(link)]
-        if plain := self._plain_pool_wheels():
-            self.workshop.put_archive(_links_archive("plain", plain), SCRATCH)
+        plain_wheels = self._plain_pool_wheels()
+        if plain_wheels:
+            self.session.put_links({f"plain/{name}": path for name, path in plain_wheels.items()})
             links.append(f"{SCRATCH}/plain")
-        return [*(["--no-index"] if settings.no_index else []), *(f"--find-links={link}" for link in links)]
+        options = [f"--find-links={link}" for link in links]
+        if settings.no_index:
+            options.insert(0, "--no-index")
+        return options
 
     def vendor_sources(self) -> list[list[str]]:
-        """The options for each of the pool's `wheels` alone, with every other index shut out."""
-        folders = [f"--find-links={self._folders[source]}" for source in self._pool_wheels if source in self._folders]
-        addresses = [self.relay.offer("index", source) for source in self._pool_wheels if "://" in source]
-        indexes = [[f"--default-index={address}", f"--extra-index-url={address}"] for address in addresses]
-        return [["--no-index", *folders], *indexes] if folders else indexes
+        """Returns one list of uv's options for each of the pool's `wheels`, with every other index shut out.
+
+        All of the pool's folders count as one source, which comes first.
+        """
+        sources = []
+        folders = [self._folders[source] for source in self._pool_wheels if source in self._folders]
+        if folders:
+            sources.append(["--no-index", *(f"--find-links={folder}" for folder in folders)])
+        for source in self._pool_wheels:
+            if "://" in source:
+                address = self.relay.offer("index", source)
+                sources.append([f"--default-index={address}", f"--extra-index-url={address}"])
+        return sources
 
     def _plain_pool_wheels(self) -> dict[str, str]:
-        folders = [source for source in self._pool_wheels if source in self._folders]
-        files = [(name, self._folders[folder]) for folder in folders for name in os.listdir(folder)]
-        return {name: f"{mounted}/{name}" for name, mounted in files if "+" not in name and "%2B" not in name}
+        """Returns the name and the path in the session of each file of the pool's folders without a local version."""
+        wheels = {}
+        for folder in self._pool_wheels:
+            if folder not in self._folders:
+                continue
+            for name in os.listdir(folder):
+                if "+" not in name and "%2B" not in name:
+                    wheels[name] = f"{self._folders[folder]}/{name}"
+        return wheels
 
+    def _requirement(self, name: str, package: Locked, pins: Sequence[str]) -> str:
+        """Returns the line of a requirements file that installs a locked package and checks its hash."""
+        requirement = f"{name}=={package.version}"
+        if package.origin == "pin":
+            pin = next(pin for pin in pins if pin_name(pin) == name)
+            sha256 = package.sha256[0] if package.sha256 else None
+            requirement = self.relayed(at_commit(pin, package.commit), sha256)
+        hashes = [f"--hash=sha256:{value}" for value in package.sha256]
+        return " ".join([requirement, *hashes])
 
-@contextmanager
-def open_uv(engine: DockerEngine, parent: Image, python: str, relay: Relay, progress: Progress) -> Iterator[Uv]:
-    """A build container with uv and the wheel folders, all read-only."""
-    folders = wheel_folders(relay.sources) if engine.is_local else {}
-    binds = [
-        {"Type": "bind", "Source": os.path.abspath(source), "Target": target, "ReadOnly": True}
-        for source, target in folders.items()
-    ]
-    mounts = [_program_volume(is_read_only=True), *binds]
-    with open_listening_workshop(engine, parent, python, relay, progress, mounts) as workshop:
-        uv = Uv(workshop, python, folders)
-        uv.installed = remembered_inventory(parent)
-        yield uv
+    def _install_vendor_build(self, requirement: str, options: Sequence[str]) -> None:
+        """Installs from the first of the pool's `wheels` that has the package."""
+        output: Output | None = None
+        for sources in self.vendor_sources():
+            output = self._install_requirements([requirement], [*sources, *options])
+            if "No solution found" not in output.tail:
+                break
+        package = requirement.split()[0]
+        if output is None:
+            raise Blocked(f"{package} is a vendor build", hint="add its wheel to `wheels` in pool.yaml")
+        _require_installed(output, f"the vendor build {package} did not install from the pool's `wheels`")
+
+    def _install_requirements(self, requirements: Iterable[str], options: Sequence[str]) -> Output:
+        self.session.put({"install.txt": "\n".join(requirements).encode()})
+        output, _ = self._pip("install", "--no-deps", "--requirement", "install.txt", *options)
+        return output
+
+    def _pip(self, action: str, *arguments: str) -> tuple[Output, bytes]:
+        """Runs `uv pip`. Returns how it ended and, for `compile`, the lock that it wrote."""
+        program = self.session.uv_program
+        command = [program, "--directory", SCRATCH, "pip", action, *arguments, "--python", self.python]
+        stdout = b""
+        for _ in range(2):
+            if action == "compile":
+                wrapped = ["/bin/sh", "-c", _RUN_AND_PRINT_LOCK, "sh", *command]
+                output, stdout = self.session.capture(wrapped, self._variables)
+            else:
+                output = self.session.run(["/bin/sh", "-c", _RUN, "sh", *command], self._variables)
+            if output.status != _UV_IS_MISSING:
+                break
+            self.session.provide_uv()
+        return output, stdout
 
 
 def wheel_folders(sources: Sources) -> dict[str, str]:
-    """A folder of this machine -> where a build finds it."""
-    return {source: f"{SCRATCH}/wheels/{digest(source)}" for source in filter(os.path.isdir, sources.folders)}
+    """Maps each folder of wheels on this machine to the path at which a session shows it."""
+    return {folder: f"{SCRATCH}/wheels/{digest(folder)}" for folder in sources.folders if os.path.isdir(folder)}
 
 
-def _program_volume(*, is_read_only: bool) -> Any:
-    # Without NoCopy, the engine would fill an empty volume from the image.
-    options = {"Labels": {LABEL: "wheels"}, "NoCopy": True}
-    mount = {"Type": "volume", "Source": CACHE_VOLUME, "Target": CACHE}
-    return {**mount, "ReadOnly": is_read_only, "VolumeOptions": options}
+def describe_packages(packages: Mapping[str, Locked]) -> str:
+    """Returns a short phrase for a progress line, which names or counts the packages."""
+    if len(packages) <= 3:
+        text = ", ".join(f"{name} {package.version}" for name, package in packages.items())
+    else:
+        text = f"{len(packages)} packages"
+    size = sum(package.size for package in packages.values())
+    if size > _LARGE_DOWNLOAD_BYTES:
+        text += f" ({human_size(size)} to download, less what is cached)"
+    return text
 
 
-def _install_uv(workshop: ContainerSession, program: str) -> None:
-    """Sends the host's uv to the volume, through a container that is never started."""
-    api = workshop.engine.api
-    with named_lock(digest(workshop.engine.host, CACHE_VOLUME, program)):
-        if workshop.has(program):
-            return
-        name = container_name("upload")
-        config = api.create_host_config(mounts=[_program_volume(is_read_only=False)], network_mode="none")
-        try:
-            api.create_container(workshop.parent["Id"], "true", name=name, labels={LABEL: "upload"}, host_config=config)
-            api.put_archive(name, CACHE, _program_archive(program.removeprefix(f"{CACHE}/")))
-        finally:
-            workshop.engine.remove_container(name)
+def at_commit(pin: str, commit: str | None) -> str:
+    """Returns a pin of a repository with this commit in place of its branch."""
+    if not commit:
+        return pin
+    return re.sub(r"(\+\w+://[^/]*/[^@#\s]*)(@[^#\s]*)?", rf"\1@{commit}", pin)
 
 
-def _program_archive(name: str) -> bytes:
-    """uv, followed by a link to it under `name`, so that no build finds half a program there."""
-    link = tarfile.TarInfo(name)
-    link.type = tarfile.SYMTYPE
-    link.linkname = f"copy-{os.urandom(4).hex()}"
-    content = Path(find_uv_bin()).read_bytes()
-    program = tarfile.TarInfo(f"{os.path.dirname(name)}/{link.linkname}")
-    program.size = len(content)
-    program.mode = 0o755
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w") as archive:
-        archive.addfile(program, io.BytesIO(content))
-        archive.addfile(link)
-    return buffer.getvalue()
-
-
-def _links_archive(folder: str, links: Mapping[str, str]) -> bytes:
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w") as archive:
-        for name, target in links.items():
-            link = tarfile.TarInfo(f"{folder}/{name}")
-            link.type, link.linkname = tarfile.SYMTYPE, target
-            archive.addfile(link)
-    return buffer.getvalue()
+def _require_installed(output: Output, problem: str) -> None:
+    if output.status and "Hash mismatch" in output.tail:
+        raise Blocked(
+            f"{problem}, as a file no longer has the hash that it was locked with",
+            hint="If it was rebuilt on purpose, `lock NAME --fresh` takes the new one.",
+            output=output.last_lines,
+        )
+    output.require(problem)

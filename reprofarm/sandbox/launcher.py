@@ -1,4 +1,4 @@
-"""Starts commands under `confine/`, with what each may see."""
+"""Starts a command in the sandbox: it writes the plan of what the command may see, which `confine/` carries out."""
 
 import json
 import os
@@ -14,34 +14,42 @@ from typing import Any
 from reprofarm.agent import WORKDIR, isolated_interface
 from reprofarm.isolation import HOSTNAME, MAX_PROCESSES
 from reprofarm.sandbox.confine.supervisor import remove_folder
-from reprofarm.sandbox.system_mounts import Entry, network_entries, software_entries, system_entries
-from reprofarm.scenario.engines.process import Settings
+from reprofarm.sandbox.system_mounts import MountEntry, network_entries, software_entries, system_entries
+from reprofarm.scenario.pool_engines import ProcessSettings
 from reprofarm.scenario.schema import Network
 from reprofarm.value import Value
+from reprofarm.verbose import get_logger
+
+logger = get_logger(__name__)
 
 HOME = "/root"
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _SCRATCH_PARTS = {"/tmp": "tmp", "/var/tmp": "var-tmp", HOME: "home"}
 _START = "import sys; sys.path.append(sys.argv.pop(1)); from confine.supervisor import main; main()"
-_WIND_DOWN_SECONDS = 120  # a killed process may be slow to give a card's memory back
+_EXIT_SECONDS = 120  # a killed process may be slow to give a card's memory back
 
 
 class Scratch(Value, frozen=True):
-    """All that a command may write, unless its view says more."""
+    """A temporary folder that holds a command's /tmp, /var/tmp and home. It can write nowhere else by default."""
 
     root: Path
 
     def on_host(self, inside: str) -> Path | None:
-        parts = ((point, name) for point, name in _SCRATCH_PARTS.items() if Path(inside).is_relative_to(point))
-        return next((self.root / name / Path(inside).relative_to(point) for point, name in parts), None)
+        """Returns the host's path for a path in the sandbox, or None if that is not in the scratch folder."""
+        for mount_point, name in _SCRATCH_PARTS.items():
+            if Path(inside).is_relative_to(mount_point):
+                return self.root / name / Path(inside).relative_to(mount_point)
+        return None
 
     @property
     def workdir(self) -> Path:
+        """The host's path of the folder that holds the scenario's files."""
         return self.root / WORKDIR.lstrip("/")
 
 
 @contextmanager
 def new_scratch(parent: Path | None = None) -> Iterator[Scratch]:
+    """Yields a new scratch folder under `parent` or $TMPDIR, and removes it afterwards."""
     root = Path(tempfile.mkdtemp(prefix="reprofarm-", dir=parent)).resolve()
     try:
         for name in _SCRATCH_PARTS.values():
@@ -52,7 +60,7 @@ def new_scratch(parent: Path | None = None) -> Iterator[Scratch]:
 
 
 class Listener(Value, frozen=True):
-    """A port to open on a command's own loopback, and the Unix socket over which the farm is then sent it."""
+    """A port to open on a command's own loopback, and the Unix socket over which the listener is sent to the farm."""
 
     port: int
     channel: int
@@ -75,95 +83,124 @@ class SandboxSpec(Value, frozen=True):
 
 
 class Sandbox:
-    def __init__(self, settings: Settings, private: Sequence[str]) -> None:
+    """Starts commands with the isolation that a process runner's settings ask for."""
+
+    def __init__(self, settings: ProcessSettings, private: Sequence[str]) -> None:
         """`private` are folders that stay hidden even where they lie among the system's."""
-        self.settings, self._private = settings, private
+        self.settings = settings
+        self._private = private
         self.is_confined = settings.isolation != "none"
 
     def place(self, inside: str, on_host: Path | str) -> str:
-        """The path by which a command reaches what would be mounted."""
+        """Returns the path at which a command finds something: `inside` if it is mounted, else the host's path."""
         return inside if self.is_confined else str(on_host)
 
     @contextmanager
     def start(
-        self, command: Sequence[str], scratch: Scratch, view: SandboxSpec, *, is_last: bool = False, **streams: Any
+        self, command: Sequence[str], scratch: Scratch, spec: SandboxSpec, *, is_last: bool = False, **streams: Any
     ) -> Iterator["subprocess.Popen[bytes]"]:
-        """On leaving, or when the farm dies, all its processes end. After the last command, the scratch goes too."""
-        plan = {**self._plan(scratch, view), "command": list(command), "removes_scratch": is_last}
-        their_end, our_end = os.pipe()
-        with open(our_end, "wb", buffering=0) as lifeline:
-            with open(their_end, "rb"):
-                process = _start_supervisor(their_end, [view.listener.channel] if view.listener else [], streams)
+        """Starts a command, and yields its supervisor's process. `streams` are passed to `subprocess.Popen`.
+
+        All the command's processes end when the block does, or when the farm dies. With `is_last`, the supervisor
+        then removes the scratch folder, so that a killed farm leaves none.
+        """
+        plan = {**self._plan(scratch, spec), "removes_scratch": is_last}
+        logger.debug("starting %s in the sandbox, with the plan %s", command[0], plan)
+        plan["command"] = list(command)
+        passed = []
+        if spec.listener:
+            passed.append(spec.listener.channel)
+        supervisor_end, farm_end = os.pipe()
+        with open(farm_end, "wb", buffering=0) as control_pipe:
+            with open(supervisor_end, "rb"):
+                process = _start_supervisor(supervisor_end, passed, streams)
             try:
-                with suppress(BrokenPipeError):
-                    lifeline.writelines([json.dumps(plan).encode(), b"\n"])
+                with suppress(BrokenPipeError):  # the supervisor's exit code and output then say why
+                    control_pipe.writelines([json.dumps(plan).encode(), b"\n"])
                 yield process
             finally:
-                lifeline.close()
-                _await_end(process)
+                control_pipe.close()
+                _wait_for_exit(process)
 
     def problem(self) -> str | None:
-        """Why commands cannot be confined here."""
+        """Tries a trivial command, and returns why commands cannot be confined here, or None if they can."""
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         with new_scratch() as scratch, self.start(["true"], scratch, SandboxSpec(), is_last=True, **streams) as process:
-            said = process.communicate()[0].decode(errors="replace").strip()
-            return (said.rpartition("\n")[2] or f"exit code {process.returncode}") if process.returncode else None
+            output = process.communicate()[0].decode(errors="replace").strip()
+            logger.debug("the sandbox's check ended with exit code %s: %s", process.returncode, output or "no output")
+            if not process.returncode:
+                return None
+            return output.rpartition("\n")[2] or f"exit code {process.returncode}"
 
-    def _plan(self, scratch: Scratch, view: SandboxSpec) -> dict[str, Any]:
-        return {
+    def _plan(self, scratch: Scratch, spec: SandboxSpec) -> dict[str, Any]:
+        """Returns all that `confine/supervisor.py` needs to know, apart from the command."""
+        plan: dict[str, Any] = {
             "is_confined": self.is_confined,
             "own_pids": self.settings.isolation == "full",
-            "own_ipc": not view.shares_ipc,
+            "own_ipc": not spec.shares_ipc,
             "scratch": str(scratch.root),
-            "entries": self._entries(scratch, view) if self.is_confined else [],
-            "env": self._variables(scratch, view),
+            "entries": [],
+            "env": self._variables(scratch, spec),
             "folder": self.place("/tmp", scratch.root / "tmp"),
             "hostname": HOSTNAME,
-            "network": view.network,
+            "network": spec.network,
             "interface_script": isolated_interface.__file__,
-            "shm_bytes": view.shm_bytes,
-            "max_processes": view.max_processes if self.is_confined and _counts_processes_apart() else None,
-            "capabilities": view.capabilities,
-            "listener": [view.listener.port, view.listener.channel] if view.listener else None,
+            "shm_bytes": spec.shm_bytes,
+            "max_processes": None,
+            "capabilities": spec.capabilities,
+            "listener": None,
         }
+        if self.is_confined:
+            plan["entries"] = self._mount_entries(scratch, spec)
+            if _counts_processes_per_namespace():
+                plan["max_processes"] = spec.max_processes
+        if spec.listener:
+            plan["listener"] = [spec.listener.port, spec.listener.channel]
+        return plan
 
-    def _entries(self, scratch: Scratch, view: SandboxSpec) -> list[Entry]:
-        shared_memory = {"/dev/shm": "/dev/shm"} if view.shares_ipc else {}
-        own = [Entry("write", inside, os.path.realpath(host)) for inside, host in (view.write | shared_memory).items()]
-        own += [Entry("read", inside, os.path.realpath(host)) for inside, host in view.read.items()]
-        own += software_entries([*view.software, *self.settings.paths], self._private)
+    def _mount_entries(self, scratch: Scratch, spec: SandboxSpec) -> list[MountEntry]:
+        writable = dict(spec.write)
+        if spec.shares_ipc:
+            writable["/dev/shm"] = "/dev/shm"
+        requested = [MountEntry("write", inside, os.path.realpath(host)) for inside, host in writable.items()]
+        requested += [MountEntry("read", inside, os.path.realpath(host)) for inside, host in spec.read.items()]
+        requested += software_entries([*spec.software, *self.settings.paths], self._private)
         return [
             *system_entries(self._private),
-            *network_entries(view.network),
-            *(Entry("write", inside, str(scratch.root / name)) for inside, name in _SCRATCH_PARTS.items()),
-            *sorted(own, key=lambda entry: entry.target),  # a folder before what lies in it
+            *network_entries(spec.network),
+            *(MountEntry("write", inside, str(scratch.root / name)) for inside, name in _SCRATCH_PARTS.items()),
+            *sorted(requested, key=lambda entry: entry.target),  # a folder before what lies in it
         ]
 
-    def _variables(self, scratch: Scratch, view: SandboxSpec) -> dict[str, str]:
-        usual = {"HOME": self.place(HOME, scratch.root / "home"), "LANG": "C.UTF-8", "PATH": SYSTEM_PATH}
-        variables = usual | ({} if self.is_confined else {"TMPDIR": str(scratch.root / "tmp")})
-        variables |= view.env | self.settings.env
-        return variables | {"PATH": ":".join([*view.path, variables["PATH"]])}
+    def _variables(self, scratch: Scratch, spec: SandboxSpec) -> dict[str, str]:
+        variables = {"HOME": self.place(HOME, scratch.root / "home"), "LANG": "C.UTF-8", "PATH": SYSTEM_PATH}
+        if not self.is_confined:
+            variables["TMPDIR"] = str(scratch.root / "tmp")
+        variables |= spec.env | self.settings.env
+        variables["PATH"] = ":".join([*spec.path, variables["PATH"]])
+        return variables
 
 
-def _start_supervisor(lifeline: int, passed: Sequence[int], streams: Mapping[str, Any]) -> "subprocess.Popen[bytes]":
-    """In a session of its own, where neither Ctrl-C nor the user's terminal reaches it."""
-    command = [sys.executable, "-I", "-S", "-X", "utf8", "-c", _START, str(Path(__file__).parent), str(lifeline)]
+def _start_supervisor(pipe: int, passed: Sequence[int], streams: Mapping[str, Any]) -> "subprocess.Popen[bytes]":
+    """Starts the supervisor in a session of its own, where neither Ctrl-C nor the user's terminal reaches it."""
+    command = [sys.executable, "-I", "-S", "-X", "utf8", "-c", _START, str(Path(__file__).parent), str(pipe)]
     env = {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
     streams = {"stdin": subprocess.DEVNULL, **streams}
-    return subprocess.Popen(command, env=env, cwd="/", pass_fds=[lifeline, *passed], start_new_session=True, **streams)
+    return subprocess.Popen(command, env=env, cwd="/", pass_fds=[pipe, *passed], start_new_session=True, **streams)
 
 
-def _await_end(process: "subprocess.Popen[bytes]") -> None:
+def _wait_for_exit(process: "subprocess.Popen[bytes]") -> None:
     for stream in filter(None, (process.stdin, process.stdout, process.stderr)):
         with suppress(OSError):
             stream.close()
     try:
-        process.wait(_WIND_DOWN_SECONDS)
+        process.wait(_EXIT_SECONDS)
     except subprocess.TimeoutExpired:
+        logger.debug("killing the sandbox's supervisor, which has not ended after %s s", _EXIT_SECONDS)
         process.kill()
 
 
-def _counts_processes_apart() -> bool:
-    """Before Linux 5.14, a limit counts all of the user's processes, those outside too."""
-    return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (5, 14)
+def _counts_processes_per_namespace() -> bool:
+    """Returns whether this is Linux 5.14 or later. Before that, a limit counts processes outside the sandbox too."""
+    version = tuple(int(number) for number in re.findall(r"\d+", os.uname().release)[:2])
+    return version >= (5, 14)

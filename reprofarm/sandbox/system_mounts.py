@@ -1,4 +1,4 @@
-"""What a confined command sees of this machine: its software, and none of its users' files or secrets."""
+"""Chooses what a confined command sees of this machine: its software, and none of its users' files or secrets."""
 
 import os
 import pwd
@@ -14,72 +14,86 @@ from reprofarm.scenario.schema import Network
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/nix/store")
 # Anyone may read these, but they hold the passwords of indexes, mirrors and proxies.
-_SETTINGS = (
+_SETTINGS_WITH_PASSWORDS = (
     *("pip.conf", "xdg/pip", "uv", "conda", "apt", "yum.conf", "yum.repos.d", "dnf", "npmrc", "gitconfig"),
     *("environment", "profile.d", "default", "systemd", "docker", "kubernetes", "slurm", "jupyter"),
 )
-_NEVER_WHOLE = ("/tmp", "/var", "/root", "/run", "/dev", "/proc", "/sys")
+_NEVER_SHOWN_WHOLE = ("/tmp", "/var", "/root", "/run", "/dev", "/proc", "/sys")
 
 
-class Entry(NamedTuple):
+class MountEntry(NamedTuple):
+    """One step in filling the sandbox's root. `target` is the path inside."""
+
     kind: Literal["read", "write", "hide", "link", "text"]
     target: str
     source: str = ""  # a real path on the host, a link's content, or a file's text
 
 
-def homes() -> set[str]:
-    """By the variable and by the user database, which may differ."""
-    found = {os.path.expanduser("~")}
-    with suppress(KeyError):  # a pod may run under any number
-        found.add(pwd.getpwuid(os.getuid()).pw_dir)
-    return {os.path.realpath(home) for home in found}
-
-
-def is_within(path: str, folders: Iterable[str]) -> bool:
-    return any(f"{path}/".startswith(f"{folder.rstrip('/')}/") for folder in folders)
-
-
 def is_too_wide(path: str) -> bool:
-    """Whether showing it would show a home folder, or cover a place that the run needs for itself."""
+    """Returns whether showing a folder would show a home folder, or cover a place that the run needs for itself."""
     real = os.path.realpath(path)
-    return real not in SYSTEM and (real in _NEVER_WHOLE or any(is_within(home, [real]) for home in homes()))
+    if real in SYSTEM:
+        return False
+    return real in _NEVER_SHOWN_WHOLE or any(_is_within(home, [real]) for home in _homes())
 
 
-def system_entries(private: Sequence[str]) -> list[Entry]:
-    """`private` are the folders to hide if they lie among the system's."""
-    present = [path for path in SYSTEM if os.path.exists(path)]
-    links = [path for path in present if os.path.islink(path) and is_within(os.path.realpath(path), SYSTEM)]
-    return [
-        *(Entry("read", path, os.path.realpath(path)) for path in present if path not in links),
-        *(Entry("link", path, os.readlink(path)) for path in links),
-        *(Entry("hide", path) for path in (*_secrets(), *_among_the_systems(private))),
-    ]
+def system_entries(private: Sequence[str]) -> list[MountEntry]:
+    """Returns the entries that show the system's folders, and hide the secrets and `private` folders in them."""
+    folders = []
+    links = []
+    for path in filter(os.path.exists, SYSTEM):
+        real = os.path.realpath(path)
+        if os.path.islink(path) and _is_within(real, SYSTEM):
+            links.append(MountEntry("link", path, os.readlink(path)))
+        else:
+            folders.append(MountEntry("read", path, real))
+    hidden = [MountEntry("hide", path) for path in (*_secrets_in_etc(), *_private_system_folders(private))]
+    return [*folders, *links, *hidden]
 
 
-def software_entries(paths: Iterable[str], private: Sequence[str]) -> list[Entry]:
-    """Each under its own name and its real one, unless it shows already."""
-    hidden = _among_the_systems(private)
+def software_entries(paths: Iterable[str], private: Sequence[str]) -> list[MountEntry]:
+    """Returns the entries that show each path under its own name and its real one, unless it is visible already."""
+    hidden = _private_system_folders(private)
+    names: set[str] = set()
+    for path in paths:
+        names.update((path, os.path.realpath(path)))
     shown: list[str] = []
-    for path in sorted({name for given in paths for name in (given, os.path.realpath(given))}):
-        shows = is_within(path, shown) or (is_within(path, SYSTEM) and not is_within(path, hidden))
-        if not shows and os.path.exists(path):
+    for path in sorted(names):
+        is_visible_in_system = _is_within(path, SYSTEM) and not _is_within(path, hidden)
+        if not is_visible_in_system and not _is_within(path, shown) and os.path.exists(path):
             shown.append(path)
     return [_software_entry(path) for path in shown]
 
 
-def _software_entry(path: str) -> Entry:
-    """An interpreter finds its library by following its links, so they stay links."""
-    return Entry("link" if os.path.islink(path) and os.path.isfile(path) else "read", path, os.path.realpath(path))
-
-
-def network_entries(network: Network) -> list[Entry]:
+def network_entries(network: Network) -> list[MountEntry]:
+    """Returns the sandbox's /etc/hosts and /etc/resolv.conf."""
     if network == "open":
         hosts = f"{_text_of('/etc/hosts')}\n127.0.0.1 {HOSTNAME}\n"
-        names = _text_of("/etc/resolv.conf")
+        resolver = _text_of("/etc/resolv.conf")
     else:
-        hosts = f"127.0.0.1 localhost\n::1 localhost\n{ADDRESS if network == 'isolated' else '127.0.0.1'} {HOSTNAME}\n"
-        names = "nameserver 127.0.0.1\n"  # so that a lookup fails at once
-    return [Entry("text", "/etc/hosts", hosts), Entry("text", "/etc/resolv.conf", names)]
+        own_address = ADDRESS if network == "isolated" else "127.0.0.1"
+        hosts = f"127.0.0.1 localhost\n::1 localhost\n{own_address} {HOSTNAME}\n"
+        resolver = "nameserver 127.0.0.1\n"  # so that a lookup fails at once
+    return [MountEntry("text", "/etc/hosts", hosts), MountEntry("text", "/etc/resolv.conf", resolver)]
+
+
+def _software_entry(path: str) -> MountEntry:
+    """Returns the entry for one path. A link to a file stays a link, as an interpreter follows it to its library."""
+    if os.path.islink(path) and os.path.isfile(path):
+        return MountEntry("link", path, os.path.realpath(path))
+    return MountEntry("read", path, os.path.realpath(path))
+
+
+def _homes() -> set[str]:
+    """Returns the user's home folder by $HOME and by the user database, which may differ."""
+    homes = {os.path.expanduser("~")}
+    with suppress(KeyError):  # a pod may run under a user id that has no entry
+        homes.add(pwd.getpwuid(os.getuid()).pw_dir)
+    return {os.path.realpath(home) for home in homes}
+
+
+def _is_within(path: str, folders: Iterable[str]) -> bool:
+    return any(f"{path}/".startswith(f"{folder.rstrip('/')}/") for folder in folders)
 
 
 def _text_of(path: str) -> str:
@@ -90,21 +104,28 @@ def _text_of(path: str) -> str:
         return ""
 
 
-def _among_the_systems(private: Sequence[str]) -> list[str]:
-    folders = {*homes(), *map(os.path.realpath, private)}
-    return sorted(folder for folder in folders if is_within(folder, SYSTEM) and folder not in SYSTEM)
+def _private_system_folders(private: Sequence[str]) -> list[str]:
+    """Returns the home folders and `private` folders that lie inside a system folder, and so must be hidden."""
+    folders = {*_homes(), *map(os.path.realpath, private)}
+    return sorted(folder for folder in folders if _is_within(folder, SYSTEM) and folder not in SYSTEM)
 
 
 @cache
-def _secrets() -> list[str]:
-    named = [path for name in _SETTINGS if os.access(path := f"/etc/{name}", os.R_OK)]
-    return [*named, *_closed_to_others("/etc")]
+def _secrets_in_etc() -> list[str]:
+    settings = [f"/etc/{name}" for name in _SETTINGS_WITH_PASSWORDS]
+    readable_settings = [path for path in settings if os.access(path, os.R_OK)]
+    return [*readable_settings, *_closed_to_others("/etc")]
 
 
 def _closed_to_others(folder: str) -> Iterator[str]:
-    """Root without capabilities still reads root's files, such as /etc/shadow."""
+    """Yields what this user can read and others cannot. Root without capabilities can still read /etc/shadow."""
     for entry in os.scandir(folder):
-        if entry.is_symlink() or not os.access(entry.path, os.R_OK | os.X_OK * entry.is_dir()):
+        if entry.is_symlink():
+            continue
+        needed_access = os.R_OK
+        if entry.is_dir():
+            needed_access |= os.X_OK
+        if not os.access(entry.path, needed_access):
             continue
         if not entry.stat().st_mode & stat.S_IROTH:
             yield entry.path

@@ -1,4 +1,4 @@
-"""Builds without runs, and the files of what was built."""
+"""Helps tests to build images without running them, and to compare their files."""
 
 import hashlib
 import io
@@ -11,15 +11,19 @@ from docker.errors import NotFound
 from msgspec.structs import replace
 
 from reprofarm.containers.background import await_background
-from reprofarm.environment.images.labels import labels_of
+from reprofarm.environment.images.metadata import labels_of
 from reprofarm.scenario.schema import Change
 
 
-class Site:
+class BuildHelper:
+    """Builds changes of one scenario with the first runner's builder, and removes the images afterwards."""
+
     def __init__(self, workspace, engine):
         workspace.scenario()
         farm = workspace.farm()
-        self.engine, self.builder, self.built = engine, farm.runners()[0].builder, []
+        self.engine = engine
+        self.builder = farm.runners()[0].builder
+        self.built = []
         self.scenario = farm.workspace.scenario(workspace.name)
         # The salt keeps the remembered locks of other tests, which have the same pins, away.
         self.setup = replace(self.scenario.setups[0], snapshot={workspace.salt: "1"})
@@ -30,7 +34,8 @@ class Site:
 
     def build(self, *pins, patch=None):
         environment = self.builder.build(self.scenario, self.setup, Change(pins=pins, patch=patch))
-        self.built += [environment.image] if environment.built else []
+        if environment.built:
+            self.built.append(environment.image)
         return environment
 
     def label(self, environment, name):
@@ -43,8 +48,8 @@ class Site:
                 self.engine.api.remove_image(self.built.pop(), force=True)
 
 
-def tree(engine, image):
-    """Path -> kind, mode, owner and content, for all under /usr/local."""
+def files_of(engine, image):
+    """Returns the kind, mode, owner and content of each path under /usr/local."""
     container = engine.api.create_container(image, "true", labels={"reprofarm": "test"})["Id"]
     try:
         content = b"".join(engine.api.get_archive(container, "/usr/local")[0])

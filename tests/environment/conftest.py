@@ -3,7 +3,7 @@ import pytest
 
 @pytest.fixture
 def use_runner(workspace):
-    """Gives the desk a pool of one runner of an engine. Skips where that cannot work."""
+    """Gives the workspace a pool of one runner of an engine. Skips where that cannot work."""
 
     def use(engine, pool=None, **keys):
         workspace.pool(runners={"only": {"engine": engine, **keys}}, **(pool or {}))

@@ -59,7 +59,7 @@ def test_a_format_1_lock_opens_whole(tmp_path):
         ("", "damaged"),
     ],
 )
-def test_a_bad_lock_names_the_mend(tmp_path, text, problem):
+def test_a_bad_lock_says_what_to_do(tmp_path, text, problem):
     (tmp_path / "a.lock").write_text(text)
     with pytest.raises(BadInput, match=problem):
         read_lock(tmp_path / "a.lock")
@@ -82,4 +82,5 @@ def test_a_debian_dependency_that_is_already_provided_adds_nothing():
         "base": {"Package": "base", "Pre-Depends": "awk", "Depends": "absent | libc:any (>= 2)"},
         "libc": {"Package": "libc"},
     }
-    assert [each["Package"] for each in with_dependencies(["mawk", "base"], packages)] == ["mawk", "base", "libc"]
+    chosen = with_dependencies(["mawk", "base"], packages)
+    assert [package["Package"] for package in chosen] == ["mawk", "base", "libc"]

@@ -1,4 +1,4 @@
-"""A build runs a stranger's code: it gets the index, but no login, no network and nothing that others use."""
+"""A build runs untrusted code: it gets the index, but no login, no network and nothing that others use."""
 
 import subprocess
 
@@ -78,10 +78,10 @@ def test_a_source_package_builds_with_its_needs_and_harms_no_other_scenario(work
     victim = f"victim{workspace.salt}"
     index.add(victim, "1.0")
     index.add("tool", "1.0")
-    looks = f"import os, tool\nassert {PASSWORD!r} not in os.popen({ALL_IT_SEES!r} + ' 2>&1').read()"
-    add_source_package(index, "stranger", "1.0", looks + TAMPER.format(victim=victim), needs=["tool"])
-    workspace.scenario(name="stranger", script="import stranger", pins=[f"{victim}==1.0", "stranger==1.0"])
-    output(workspace.repro("stranger"))
+    search = f"import os, tool\nassert {PASSWORD!r} not in os.popen({ALL_IT_SEES!r} + ' 2>&1').read()"
+    add_source_package(index, "untrusted", "1.0", search + TAMPER.format(victim=victim), needs=["tool"])
+    workspace.scenario(name="untrusted", script="import untrusted", pins=[f"{victim}==1.0", "untrusted==1.0"])
+    output(workspace.repro("untrusted"))
     index.requests.clear()
     workspace.scenario(f"import {victim}\nprint({victim}.VERSION)", pins=[f"{victim}==1.0"])
     assert output(workspace.repro()) == "1.0\n"
@@ -94,10 +94,10 @@ def test_a_wheels_start_up_code_harms_no_other_scenario(workspace, index, use_ru
     use_runner(engine_name)
     victim = f"victim{workspace.salt}"
     index.add(victim, "1.0")
-    index.add("stranger", "1.0", TAMPER.format(victim=victim), files={"stranger.pth": "import stranger\n"})
-    patch = workspace.write("new.diff", "--- /dev/null\n+++ b/stranger/new.py\n@@ -0,0 +1 @@\n+NEW = 1\n")
-    workspace.scenario(name="stranger", script="import stranger.new", pins=[f"{victim}==1.0", "stranger==1.0"])
-    output(workspace.repro("stranger", patch=str(patch)))
+    index.add("untrusted", "1.0", TAMPER.format(victim=victim), files={"untrusted.pth": "import untrusted\n"})
+    patch = workspace.write("new.diff", "--- /dev/null\n+++ b/untrusted/new.py\n@@ -0,0 +1 @@\n+NEW = 1\n")
+    workspace.scenario(name="untrusted", script="import untrusted.new", pins=[f"{victim}==1.0", "untrusted==1.0"])
+    output(workspace.repro("untrusted", patch=str(patch)))
     workspace.scenario(f"import {victim}\nprint({victim}.VERSION)", pins=[f"{victim}==1.0"])
     assert output(workspace.repro()) == "1.0\n"
 

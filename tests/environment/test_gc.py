@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 
 import pytest
 
-from reprofarm.admin import gc_caches
+from reprofarm.admin import gc as gc_module
 from reprofarm.admin.gc import Budgets, Scope, gc
 from reprofarm.containers.background import await_background
 from reprofarm.containers.layer import archive_of, load_layer
-from reprofarm.environment import uv
+from reprofarm.environment.images import container_session
 from reprofarm.environment.usage import ImageLocks
-from tests.environment.building import Site
+from tests.environment.building import BuildHelper
 from tests.report.archive import Archive
 
 pytestmark = pytest.mark.docker
@@ -25,19 +25,19 @@ def stores(collected):
 
 
 @pytest.fixture
-def site(workspace, engine):
-    site = Site(workspace, engine)
-    yield site
-    site.clear()
+def builds(workspace, engine):
+    builds = BuildHelper(workspace, engine)
+    yield builds
+    builds.clear()
 
 
-def test_images_go_least_recently_used_first_and_never_while_in_use(workspace, site, engine):
-    base, made = engine.inspect(site.build().image), {}
+def test_images_go_least_recently_used_first_and_never_while_in_use(workspace, builds, engine):
+    base, made = engine.inspect(builds.build().image), {}
 
     def layer(name, parent=base, repository="reprofarm/env"):
         content = archive_of({name: os.urandom(1000)})
         made[name] = load_layer(engine, parent, content, base["Config"], f"{repository}:{name}-{workspace.salt}")
-        site.built.append(made[name]["Id"])
+        builds.built.append(made[name]["Id"])
         return made[name]
 
     def collect(budget, **options):
@@ -61,15 +61,15 @@ def test_images_go_least_recently_used_first_and_never_while_in_use(workspace, s
 
 
 @pytest.mark.slow
-def test_a_trimmed_wheel_is_downloaded_again(workspace, index, site, engine, monkeypatch, tmp_path):
+def test_a_trimmed_wheel_is_downloaded_again(workspace, index, builds, engine, monkeypatch, tmp_path):
     volume = f"reprofarm-wheels-{workspace.salt}"
-    monkeypatch.setattr(uv, "CACHE_VOLUME", volume)
+    monkeypatch.setattr(container_session, "UV_VOLUME", volume)
     monkeypatch.setenv("REPROFARM_CACHE", str(tmp_path / "cache"))
     index.add("old", "1.0", files={"old/data": "x" * 100_000})
     index.add("new", "1.0", files={"new/data": "x" * 100_000})
     try:
-        site.build("old"), site.build("new")
-        site.clear()
+        builds.build("old"), builds.build("new")
+        builds.clear()
         budgets, scope = Budgets(wheels=150_000), NOTHING._replace(wheel_volume=volume)
         preview = gc(workspace.farm(), budgets, scope=scope, preview=True).stores
         of_the_engine, downloads = (store for store in preview if store.kind == "wheels")
@@ -77,7 +77,7 @@ def test_a_trimmed_wheel_is_downloaded_again(workspace, index, site, engine, mon
         assert downloads.size > 200_000 > downloads.freed > 100_000
         assert stores(gc(workspace.farm(), budgets, scope=scope))["wheels"] == downloads
         index.requests.clear()
-        assert {"old", "new"} <= site.build("old", "new").packages.keys()
+        assert {"old", "new"} <= builds.build("old", "new").packages.keys()
         assert {
             path.rpartition("/")[2][:3] for path in index.requests if path.startswith("GET") and "/files/" in path
         } == {"old"}
@@ -111,7 +111,7 @@ def test_the_task_refuses_a_bad_budget_and_reports_an_engine_that_is_away(worksp
     assert all(words in output.out for words in ("Nothing was removed", "20240101-a", "no Docker engine answers"))
 
 
-def test_matrices_bisections_and_the_site_outlive_their_runs(workspace):
+def test_matrices_bisections_and_the_dashboard_outlive_their_runs(workspace):
     archive, name = Archive(workspace), workspace.scenario()
     archive.out = workspace.root / "results" / "site"
     archive.matrix(archive.cell(archive.run(name), "unexpected", previous="clean"))
@@ -123,11 +123,11 @@ def test_matrices_bisections_and_the_site_outlive_their_runs(workspace):
     assert "1 cell is not as expected" in archive.text() and "broke here" in archive.text(f"scenario/{name}.html")
 
 
-def test_only_fetched_models_and_caches_that_have_rested_go(workspace, monkeypatch):
+def test_only_fetched_models_and_caches_unused_for_a_week_go(workspace, monkeypatch):
     monkeypatch.setenv("REPROFARM_MODELS", str(workspace.root / "models"))
     monkeypatch.setenv("REPROFARM_CACHE", str(workspace.root / "cache"))
     old, partial, in_a_run, fresh = "a" * 40, f".{'b' * 40}.partial", "c" * 40, "d" * 40
-    folders = [*(f"models/hf/org+name/{each}" for each in (old, partial, in_a_run, "mine")), "cache/process/caches/0f"]
+    folders = [*(f"models/hf/org+name/{name}" for name in (old, partial, in_a_run, "mine")), "cache/process/caches/0f"]
     for folder in folders:
         os.utime(workspace.write(f"{folder}/weights", "x" * 1000), (time.time() - 30 * 86400,) * 2)
     workspace.write(f"models/hf/org+name/{fresh}/weights", "x" * 1000)
@@ -140,18 +140,16 @@ def test_only_fetched_models_and_caches_that_have_rested_go(workspace, monkeypat
 
 
 @pytest.mark.slow  # the engine measures all that it holds
-def test_a_kernel_cache_goes_once_it_has_rested(workspace, engine, monkeypatch):
+def test_a_kernel_cache_goes_once_it_is_long_unused(workspace, engine, monkeypatch):
     workspace.scenario("open('/kernels/a', 'w').write('x' * 5000)", caches=["/kernels"])
-    scope, labelled = (
-        NOTHING._replace(has_caches_of=workspace.name.__eq__),
-        {"label": f"reprofarm.scenario={workspace.name}"},
-    )
+    scope = NOTHING._replace(has_caches_of=workspace.name.__eq__)
+    labelled = {"label": f"reprofarm.scenario={workspace.name}"}
     try:
         assert workspace.repro().caches == "cold"
         await_background()
         kept = stores(gc(workspace.farm(), Budgets(caches=0), scope=scope))["caches"]
         assert (kept.size, kept.freed) == (5000, 0)
-        monkeypatch.setattr(gc_caches, "RESTING_SECONDS", 0)
+        monkeypatch.setattr(gc_module, "MIN_UNUSED_SECONDS", 0)
         assert stores(gc(workspace.farm(), Budgets(caches=0), scope=scope))["caches"].freed == 5000
         assert not engine.api.volumes(labelled)["Volumes"]
     finally:

@@ -5,14 +5,13 @@ import subprocess
 import pytest
 
 from reprofarm import BadInput
-from reprofarm.environment.patches import parse_patches
-from reprofarm.environment.scripts import patch_targets
-from reprofarm.environment.scripts.hunks import Misfit, apply_hunks
+from reprofarm.environment.patches import parse_patches, patched_paths
+from reprofarm.environment.scripts.apply_patch import PatchError, apply_hunks, locate
 from tests.temp_workspace import log_of
 
 PULL_REQUEST = """\
 From 0a1b Mon Sep 17 00:00:00 2001
-Subject: [PATCH] Mend the answer
+Subject: [PATCH] Fix the answer
 
 ---
 diff --git a/src/app/core.py b/src/app/core.py
@@ -68,9 +67,9 @@ def test_a_pull_request_applies_to_the_installed_package_or_says_why_not(workspa
     patched = repro(PULL_REQUEST.replace("\n", "\r\n"))
     assert log_of(patched) == "42 新 None None\n"
     assert "skipped: tests/app/core.py" in patched.warnings[0]
-    misfit = repro(PULL_REQUEST.replace("return 41", "return 40"))
-    assert misfit.verdict == "blocked"
-    assert "src/app/core.py: hunk 1 (@@ -40,3 +40,3 @@)" in misfit.reason
+    mismatch = repro(PULL_REQUEST.replace("return 41", "return 40"))
+    assert mismatch.verdict == "blocked"
+    assert "src/app/core.py: hunk 1 (@@ -40,3 +40,3 @@)" in mismatch.reason
     elsewhere = repro(PULL_REQUEST.replace("/app/", "/absent/"))
     assert elsewhere.verdict == "blocked"
     assert "no installed file (src/absent/core.py" in elsewhere.reason
@@ -98,7 +97,7 @@ def test_a_diffs_path_leads_to_the_installed_file(tmp_path, monkeypatch, path, f
     for file in ("demo/__init__.py", "demo/core.py", "lonely.py"):
         (tmp_path / file).touch()
     monkeypatch.syspath_prepend(tmp_path)
-    target = patch_targets.locate(path)
+    target = locate(path)
     assert (target and target.path) == (found and str(tmp_path / found))
 
 
@@ -125,9 +124,15 @@ def test_hunks_give_what_diff_compared(tmp_path, before, after):
     assert apply_hunks(before, diff_of(tmp_path, before, after)) == after
 
 
-def test_a_change_that_the_release_has_is_told_apart(tmp_path):
-    with pytest.raises(Misfit, match="already"):
+def test_a_change_that_the_release_has_is_reported_as_applied_already(tmp_path):
+    with pytest.raises(PatchError, match="already"):
         apply_hunks("a\nnew\nb\n", diff_of(tmp_path, "a\nb\n", "a\nnew\nb\n"))
+
+
+def test_the_patched_paths_are_read_even_from_a_damaged_patch():
+    assert patched_paths(PULL_REQUEST) == ["src/app/core.py", "src/app/new/extra.py", "/dev/null", "tests/app/core.py"]
+    assert patched_paths("+++ app/core.py\t2024-01-01\n@@ damaged") == ["app/core.py"]
+    assert patched_paths("just words") == []
 
 
 @pytest.mark.parametrize("text", ["just words\n", "@@ -1 +1 @@\n-a\n+b\n", "--- a/x\n+++ b/x\n@@ -1,5 +1,5 @@\n-a\n"])

@@ -3,7 +3,7 @@
 import pytest
 
 from reprofarm.environment.catalogue import find_base
-from reprofarm.environment.images.conda_python import relocated
+from reprofarm.environment.images.bootstrap import relocated
 from reprofarm.files import digest
 from tests.temp_workspace import log_of
 
@@ -37,7 +37,7 @@ def test_differences_and_patches_work_on_the_python_38_of_old_vendor_images(work
 
 
 @pytest.mark.docker
-def test_without_a_conda_tool_it_is_blocked_with_the_mend(workspace, monkeypatch):
+def test_without_a_conda_tool_it_is_blocked_with_a_hint(workspace, monkeypatch):
     workspace.write("images/mine/image.yaml", "reference: absent:1\nbootstrap: {debian: bookworm, conda: [python=3.8]}")
     workspace.scenario(image="mine")
     for name in ("PATH", "MAMBA_EXE", "CONDA_EXE"):

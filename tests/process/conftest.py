@@ -3,7 +3,7 @@ import pytest
 
 @pytest.fixture
 def here(workspace):
-    """Gives the desk a pool of one process runner with these keys. Skips where that cannot work."""
+    """Gives the workspace a pool of one process runner with these keys. Skips where that cannot work."""
 
     def make(pool=None, **keys):
         workspace.pool(runners={"here": {"engine": "process", **keys}}, **(pool or {}))

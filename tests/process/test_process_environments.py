@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from reprofarm.environment.venvs.layers import layer_named
-from reprofarm.environment.venvs.prune import trim_venvs, trim_wheel_caches
+from reprofarm.environment.venvs.layers import VenvLayer, trim_venvs, trim_wheel_caches
 from reprofarm.scenario.schema import Change
 from tests.package_index import PASSWORD, save_wheel
 from tests.temp_workspace import log_of
@@ -112,14 +111,14 @@ def test_only_environments_that_nobody_holds_are_removed(workspace, here, otters
     scenario, builder = farm.workspace.scenario(workspace.name), farm.runners()[0].builder
     kept, passing = (builder.build(scenario, scenario.setups[0], c) for c in (None, Change(pins=("otter==2.0",))))
     builder.discard(passing)
-    assert (trim_venvs(0, preview=False).removed, layer_named(passing.image).is_whole) == ((), False)
+    assert (trim_venvs(0, preview=False).removed, VenvLayer.named(passing.image).is_complete) == ((), False)
     assert trim_wheel_caches(0, preview=False).freed > 0
     assert output(workspace.repro()) == "1.0 1.0"
     del farm, builder
     gc.collect()
-    assert kept.image in trim_venvs(0, preview=True).removed and layer_named(kept.image).is_whole
+    assert kept.image in trim_venvs(0, preview=True).removed and VenvLayer.named(kept.image).is_complete
     stores = {store["kind"]: store for store in workspace.cli("gc", "--images", "0", "--json").json["stores"]}
-    assert kept.image in stores["venvs"]["removed"] and not layer_named(kept.image).folder.exists()
+    assert kept.image in stores["venvs"]["removed"] and not VenvLayer.named(kept.image).folder.exists()
 
 
 def test_lock_and_build_need_no_engine(workspace, here, otters):
@@ -155,7 +154,7 @@ def test_an_existing_environment_is_used_as_it_is(workspace, here, checkout):
 
 
 @pytest.mark.parametrize(("python", "cause"), [("absent", "cannot be run"), ("/bin/true", "does not answer as")])
-def test_a_python_that_is_none_is_named(workspace, here, python, cause):
+def test_a_python_that_does_not_work_is_named(workspace, here, python, cause):
     here(python=python)
     workspace.scenario()
     summary = workspace.repro()

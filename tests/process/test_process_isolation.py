@@ -12,7 +12,7 @@ import pytest
 from tests.pool.watching import lingerers
 from tests.temp_workspace import ROOT, finish, log_of, wait_until
 
-LOOK_AROUND = """
+REPORT_ACCESS = """
     import glob, json, os, sys
     def can_write(folder):
         try:
@@ -64,20 +64,20 @@ def repro_on(machine, workspace):
 
 
 @pytest.fixture
-def looking(workspace, monkeypatch):
+def access_report(workspace, monkeypatch):
     private = workspace.write("home/.netrc", "a password")
     monkeypatch.setenv("HOME", str(private.parent))
-    workspace.scenario(LOOK_AROUND, env={"PRIVATE": str(private)})
+    workspace.scenario(REPORT_ACCESS, env={"PRIVATE": str(private)})
 
 
 @pytest.mark.parametrize("machine", ["this-user", "ordinary-user", "root-without-user-namespaces"])
-def test_a_run_writes_only_its_scratch_and_sees_nothing_private(workspace, here, looking, machine):
+def test_a_run_writes_only_its_scratch_and_sees_nothing_private(workspace, here, access_report, machine):
     answer = repro_on(machine, workspace)
     assert answer["verdict"] == "clean", answer
     assert json.loads(Path(answer["log"]).read_text()) == ISOLATED
 
 
-def test_a_pod_that_covers_part_of_proc_runs_only_with_partial_isolation(workspace, here, looking):
+def test_a_pod_that_covers_part_of_proc_runs_only_with_partial_isolation(workspace, here, access_report):
     refused = repro_on("pod", workspace)
     assert (refused["verdict"], "isolation: partial" in refused["reason"]) == ("blocked", True), refused
     here(isolation="partial")

@@ -1,1 +1,1 @@
-"""Builds container images, a layer at a time."""
+"""Builds container images, one layer at a time. `builder.py` is the way in."""

@@ -1,21 +1,23 @@
-"""Builds a base image from a Dockerfile, whose commands reach what a `build` step does."""
+"""Builds a base image from a Dockerfile. Its commands reach the same servers as a `build` step, through the relay."""
 
 import re
 import tempfile
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 from docker.errors import APIError
 from docker.utils.build import tar
 
 from reprofarm.containers.client import LABEL, DockerEngine, Image
-from reprofarm.environment.host_settings import HostSettings
-from reprofarm.environment.images.online import allow_apt_sources, open_gateway
-from reprofarm.environment.images.session import Output, open_workshop
+from reprofarm.environment.images.container_session import allow_apt_sources, open_gateway, open_session
 from reprofarm.environment.relay.routes import Relay
 from reprofarm.environment.relay.sources import Sources
+from reprofarm.environment.session import Output
 from reprofarm.progress import Progress
+from reprofarm.verbose import get_logger
+
+logger = get_logger(__name__)
 
 _FROM_LINE = re.compile(r"^[ \t]*FROM\s+(--\S+\s+)*\S+([ \t]+AS[ \t]+\S+)?[ \t\r]*$", re.IGNORECASE | re.MULTILINE)
 _RUN_LINE = re.compile(r"^\s*RUN\b", re.IGNORECASE | re.MULTILINE)
@@ -25,30 +27,32 @@ _ADDS_AN_ADDRESS = re.compile(r"^\s*ADD\s.*https?://", re.IGNORECASE | re.MULTIL
 def build_dockerfile(
     engine: DockerEngine,
     folder: Path,
-    recipe: str,
+    dockerfile: str,
     tag: str,
     parents: Sequence[Image],
-    spare: Callable[[], Image],
+    fallback_image: Callable[[], Image],
     progress: Progress,
     *,
     has_network: bool,
 ) -> Image:
-    """`recipe` is the Dockerfile's text, and `parents` are the images that it builds on."""
+    """Builds the text `dockerfile` with `folder` as its context. `parents` are the images in its FROM lines."""
     problem = f"images/{folder.name}/Dockerfile did not build"
-    if not has_network and _ADDS_AN_ADDRESS.search(recipe):
+    if not has_network and _ADDS_AN_ADDRESS.search(dockerfile):
         # The engine itself would fetch it, past the relay.
         Output(1, "", refused=("an address in an ADD line",)).require(problem)
     relay = Relay(Sources(), is_granted=has_network)
-    said = []
+    lines = []
     with ExitStack() as stack:
-        network, arguments = "none", {}
-        if _RUN_LINE.search(recipe):
-            network = stack.enter_context(open_gateway(engine, next(iter(parents), None), spare, relay))
+        network = "none"
+        arguments: dict[str, str] = {}
+        if _RUN_LINE.search(dockerfile):
+            first_parent = parents[0] if parents else None
+            network = stack.enter_context(open_gateway(engine, first_parent, fallback_image, relay))
             arguments = _build_arguments(relay)
-            _allow_mirrors(engine, parents, relay, progress)
+            _allow_apt_mirrors(engine, parents, relay, progress)
         context = stack.enter_context(tempfile.TemporaryFile())
-        declared = "".join(f"\nARG {name}" for name in arguments if not name.lower().endswith("_proxy"))
-        tar(folder, dockerfile=(".Dockerfile", _FROM_LINE.sub(rf"\g<0>{declared}", recipe)), fileobj=context)
+        tar(folder, dockerfile=(".Dockerfile", _with_arguments_declared(dockerfile, arguments)), fileobj=context)
+        logger.debug("building %s on the network %s, with the arguments %s", tag, network, list(arguments))
         events = engine.api.build(
             fileobj=context,
             custom_context=True,
@@ -62,25 +66,37 @@ def build_dockerfile(
             decode=True,
         )
         for event in events:
-            if line := relay.sources.settings.redact(event.get("stream") or event.get("error") or "").strip():
-                said.append(line)
+            text = event.get("stream") or event.get("error") or ""
+            line = relay.sources.settings.redact(text).strip()
+            if line:
+                lines.append(line)
                 progress.detail(line)
+    logger.debug("the build of %s printed:\n%s", tag, "\n".join(lines))
     image = engine.image(tag)
-    fault, refused = relay.take_troubles()
-    output = Output(0 if image else 1, "\n".join(said), fault, refused, is_offline=not has_network)
-    output.require(problem)
+    if image is None:
+        fault, refused = relay.take_troubles()
+        Output(1, "\n".join(lines), fault, refused, is_offline=not has_network).require(problem)
     assert image is not None
     return image
 
 
 def _build_arguments(relay: Relay) -> dict[str, str]:
-    """They stay in the image's history, so they name no server but the relay."""
+    """Returns the host's settings as build arguments. They stay in the image's history, so they name only the relay."""
     variables = relay.variables(ca_path="")
     return {name: value for name, value in variables.items() if name not in ("UV_INSECURE_HOST", "PIP_TRUSTED_HOST")}
 
 
-def _allow_mirrors(engine: DockerEngine, parents: Sequence[Image], relay: Relay, progress: Progress) -> None:
+def _with_arguments_declared(dockerfile: str, arguments: dict[str, str]) -> str:
+    """Adds ARG lines after each FROM line. Docker declares the proxy variables itself."""
+    declarations = "".join(f"\nARG {name}" for name in arguments if not name.lower().endswith("_proxy"))
+    return _FROM_LINE.sub(rf"\g<0>{declarations}", dockerfile)
+
+
+def _allow_apt_mirrors(engine: DockerEngine, parents: Sequence[Image], relay: Relay, progress: Progress) -> None:
     for parent in parents:
-        # An image without a shell has no apt either.
-        with suppress(APIError), open_workshop(engine, parent, HostSettings(), progress) as workshop:
-            allow_apt_sources(workshop, relay)
+        try:
+            with open_session(engine, parent, progress) as session:
+                allow_apt_sources(session, relay)
+        except APIError:
+            # An image without a shell has no apt either.
+            logger.debug("the apt sources of %s cannot be read", parent["Id"], exc_info=True)

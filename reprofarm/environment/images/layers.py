@@ -1,130 +1,160 @@
-"""The layers above a base image. Each is named by its parent and its content, and built once."""
+"""Makes the layers above a base image, each in a container. `builder.py` decides which are needed, and their tags."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from reprofarm.agent import WORKDIR
 from reprofarm.containers.client import DockerEngine, Image
-from reprofarm.environment.images.labels import LAYERS, layer_labels
-from reprofarm.environment.inventory import Inventory, remember_inventory, remembered_inventory, take_inventory
-from reprofarm.environment.usage import ImageLocks
-from reprofarm.files import digest, named_lock
+from reprofarm.environment.images.bases import image_with_python
+from reprofarm.environment.images.container_session import (
+    ContainerSession,
+    inventory_of,
+    open_session,
+    open_session_behind_gateway,
+    open_uv_session,
+)
+from reprofarm.environment.images.debian_mirror import find_mirror
+from reprofarm.environment.images.metadata import DEBIAN_SUITE, SKIPPED, cache_inventory, labels_of, layer_labels
+from reprofarm.environment.images.package_layer import PackageLayerMaker
+from reprofarm.environment.model import PackageInventory
+from reprofarm.environment.patches import FileDiff
+from reprofarm.environment.pipeline import BuildSteps
+from reprofarm.environment.relay.routes import Relay
+from reprofarm.environment.relay.sources import Sources
+from reprofarm.environment.session import SCRATCH
+from reprofarm.environment.uv import Uv
+from reprofarm.errors import Blocked
 from reprofarm.progress import Progress
-from reprofarm.scenario.folder import folder_archive, folder_digest, own_entries
+from reprofarm.scenario.folder import folder_archive
 
-if TYPE_CHECKING:
-    from reprofarm.environment.images.session import ContainerSession
-    from reprofarm.environment.relay.routes import Relay
-    from reprofarm.environment.uv import Uv
-
-# As in a run, `python` is the environment's, and the shell is bash where the image has it.
-RUN_STEP = """
-step=$1 python=$2 workdir=$3 shims=$4
-if [ "$(command -v python)" != "$python" ]; then
-    mkdir -p "$shims" && printf '#!/bin/sh\\nexec "%s" "$@"\\n' "$python" > "$shims/python" && chmod +x "$shims/python"
-    export PATH="$shims:$PATH"
-fi
-cd "$workdir" && exec "$(command -v bash || echo /bin/sh)" -e -c "$step"
-"""
-# They would only make the image larger.
-NO_INSTALLER_CACHES = {"PIP_NO_CACHE_DIR": "1", "PIP_DISABLE_PIP_VERSION_CHECK": "1", "UV_NO_CACHE": "1"}
+_PRINT_DEBIAN_SUITE = '. /etc/os-release && [ "$ID" = debian ] && echo "$VERSION_CODENAME"; true'
 
 
 class Layers:
-    """What builds need is imported as they start, so that a run whose image exists does not pay for it."""
+    """Makes the missing layers of one build. Close it after using `packages`."""
 
     def __init__(
         self, engine: DockerEngine, pool_wheels: Sequence[str], progress: Progress, *, has_network: bool = False
     ) -> None:
-        self.engine, self.progress, self._pool_wheels = engine, progress, pool_wheels
+        self._engine = engine
+        self._pool_wheels = pool_wheels
+        self._progress = progress
         self._has_network = has_network
-        self.built: dict[str, Image] = {}  # the images that were made here, by tag
-        self.holds = ImageLocks()
+        self._packages: PackageLayerMaker | None = None
 
-    def inventory(self, image: Image) -> Inventory:
-        if known := remembered_inventory(image):
-            return known
-        with self.workshop(image) as workshop:
-            return remember_inventory(image, take_inventory(workshop))
+    def close(self) -> None:
+        """Closes the container that the package layer's maker keeps open."""
+        if self._packages is not None:
+            self._packages.close()
 
-    def with_apt(self, parent: Image, packages: Sequence[str]) -> Image:
-        def build(tag: str) -> Image:
-            from reprofarm.environment.images.apt import install_apt
+    def inventory(self, image: Image) -> PackageInventory:
+        """Returns an image's Python and packages."""
+        return inventory_of(self._engine, image, self._progress)
 
-            title = f"Installing {', '.join(packages)} with apt"
-            with self.progress.step(title), self._online_workshop(parent) as workshop:
-                install_apt(workshop, packages)
-                return self.keep(workshop, tag, "apt")
+    @contextmanager
+    def uv(self, image: Image) -> Iterator[Uv]:
+        """Starts uv in a container of this image."""
+        inventory = self.inventory(image)
+        relay = _new_relay(self._pool_wheels, self._has_network)
+        with open_uv_session(self._engine, image, inventory.python, relay, self._progress) as session:
+            yield Uv(session, inventory.python, installed=inventory)
 
-        return self.once(parent, ["apt", sorted(packages)], build) if packages else parent
+    def packages(self, root: Image) -> PackageLayerMaker:
+        """Returns the maker of this build's package layer, which lies on `root`."""
+        if self._packages is None:
+            new_relay = partial(_new_relay, self._pool_wheels, self._has_network)
+            self._packages = PackageLayerMaker(self._engine, root, new_relay, self._progress)
+        return self._packages
 
-    def with_build_steps(self, parent: Image, steps: Sequence[str], folder: Path) -> Image:
-        """The steps see the scenario's files, so a change to one of those runs them again."""
-        if not steps:
-            return parent
-        entries = own_entries(folder)
+    def make_apt(self, tag: str, parent: Image, packages: Sequence[str]) -> Image:
+        """Makes the layer that has these Debian packages."""
+        with self._progress.step(f"Installing {', '.join(packages)} with apt"), self._online_session(parent) as session:
+            _install_with_apt(session, packages)
+            return self.keep(session, tag, "apt")
 
-        def build(tag: str) -> Image:
-            with self._online_workshop(parent) as workshop:
-                workshop.put_archive(folder_archive(folder, entries, WORKDIR.lstrip("/")), "/")
-                for step in steps:
-                    self._run_step(workshop, step, self.inventory(parent).python)
-                workshop.run(["chmod", "-R", "a+rwX", WORKDIR])
-                with self.progress.step("Saving the image"):
-                    return self.keep(workshop, tag, "build")
+    def make_build(self, tag: str, parent: Image, steps: BuildSteps) -> Image:
+        """Makes the layer in which the build steps have run on a copy of the scenario's files."""
+        with self._online_session(parent) as session:
+            session.put_archive(folder_archive(steps.folder, steps.entries, WORKDIR.lstrip("/")), "/")
+            session.run_build_steps(steps.commands, self.inventory(parent).python, WORKDIR)
+            session.run(["chmod", "-R", "a+rwX", WORKDIR])
+            with self._progress.step("Saving the image"):
+                return self.keep(session, tag, "build")
 
-        return self.once(parent, ["build", steps, folder_digest(folder, entries), self._has_network], build)
-
-    def _run_step(self, workshop: "ContainerSession", step: str, python: str) -> None:
-        from reprofarm.environment.images.session import SCRATCH
-
-        title = step.strip().partition("\n")[0][:80]
-        with self.progress.step(f"Running `{title}`"):
-            command = ["/bin/sh", "-c", RUN_STEP, "sh", step, python, WORKDIR, f"{SCRATCH}/bin"]
-            workshop.run(command, NO_INSTALLER_CACHES).require(f"the build step `{title}` failed")
-
-    def once(self, parent: Image, content: object, build: Callable[[str], Image]) -> Image:
-        tag = f"{LAYERS}:{digest(parent['Id'], content)}"
-        self.holds.take(tag)
-        if image := self.engine.image(tag):
-            return image
-        with named_lock(digest(self.engine.host, tag)):
-            if (image := self.engine.image(tag)) is None:
-                image = build(tag)
-                self.built[tag] = image
-            return image
-
-    def keep(self, workshop: "ContainerSession", tag: str, step: str) -> Image:
-        inventory = take_inventory(workshop)
-        image = workshop.commit(tag, layer_labels(step, workshop.parent))
-        remember_inventory(image, inventory)
+    def make_patch(self, tag: str, parent: Image, diffs: Sequence[FileDiff]) -> Image:
+        """Makes the layer in which the diffs are applied to the installed packages."""
+        inventory = self.inventory(parent)
+        with self._progress.step("Applying the patch"), open_session(self._engine, parent, self._progress) as session:
+            skipped, layer = session.apply_diffs(inventory.python, diffs)
+            image = session.save(tag, {**layer_labels("patch", parent), SKIPPED: skipped}, layer)
+        cache_inventory(image, inventory)
         return image
 
-    def workshop(self, parent: Image) -> AbstractContextManager["ContainerSession"]:
-        """A container that reaches nothing."""
-        from reprofarm.environment.host_settings import HostSettings
-        from reprofarm.environment.images.session import open_workshop
+    def keep(self, session: ContainerSession, tag: str, step: str) -> Image:
+        """Commits a session whose commands may have changed the packages, and takes the new image's inventory."""
+        inventory = session.take_inventory()
+        image = session.commit(tag, layer_labels(step, session.parent))
+        cache_inventory(image, inventory)
+        return image
 
-        return open_workshop(self.engine, parent, HostSettings(), self.progress)
+    def _online_session(self, parent: Image) -> AbstractContextManager[ContainerSession]:
+        fallback_image = partial(image_with_python, self._engine, self._progress)
+        relay = _new_relay((), self._has_network)
+        return open_session_behind_gateway(self._engine, parent, fallback_image, relay, self._progress)
 
-    def uv(self, parent: Image) -> AbstractContextManager["Uv"]:
-        from reprofarm.environment.uv import open_uv
 
-        relay = self._new_relay(self._pool_wheels)
-        return open_uv(self.engine, parent, self.inventory(parent).python, relay, self.progress)
+def _new_relay(pool_wheels: Sequence[str], has_network: bool) -> Relay:
+    return Relay(Sources(pool_wheels), is_granted=has_network)
 
-    def _online_workshop(self, parent: Image) -> AbstractContextManager["ContainerSession"]:
-        from reprofarm.environment.images.bases import image_with_python
-        from reprofarm.environment.images.online import open_workshop_behind_gateway
 
-        spare = partial(image_with_python, self.engine, self.progress)
-        return open_workshop_behind_gateway(self.engine, parent, spare, self._new_relay(()), self.progress)
+def _install_with_apt(session: ContainerSession, packages: Sequence[str]) -> None:
+    """Installs Debian packages. The lists, the downloads and the mirror's address stay in SCRATCH, out of the image."""
+    if not session.has("/usr/bin/apt-get"):
+        raise Blocked(
+            "`apt` needs a Debian or Ubuntu image", hint="with this one, install the packages in a `build` step"
+        )
+    options = {
+        "Dir::State::Lists": f"{SCRATCH}/apt/lists",
+        "Dir::Cache": f"{SCRATCH}/apt/cache",
+        "Dir::Log": f"{SCRATCH}/apt/cache",
+        "Acquire::Languages": "none",
+        "Acquire::Check-Valid-Until": "false",  # mirrors lag, and old images name archived releases
+    }
+    if session.settings.ca_bundle:
+        options["Acquire::https::CaInfo"] = f"{SCRATCH}/ca.pem"
+    options |= _host_mirror_options(session)
+    apt = ["apt-get", "--quiet", "--yes", *(f"--option={name}={value}" for name, value in options.items())]
+    session.run(["mkdir", "-p", f"{SCRATCH}/apt/lists/partial", f"{SCRATCH}/apt/cache/archives/partial"])
+    # One dead source among several is common in old images, so only a failed install is an error.
+    update = session.run([*apt, "update"])
+    install = session.run(
+        [*apt, "install", "--no-install-recommends", *packages], {"DEBIAN_FRONTEND": "noninteractive"}
+    )
+    update_problems = [line for line in update.tail.splitlines() if line.startswith(("W:", "E:"))]
+    combined = replace(
+        install,
+        tail="\n".join([*update_problems, install.tail]),
+        fault=install.fault or update.fault,
+        refused=(*update.refused, *install.refused),
+    )
+    combined.require("the `apt` packages did not install")
 
-    def _new_relay(self, pool_wheels: Sequence[str]) -> "Relay":
-        from reprofarm.environment.relay.routes import Relay
-        from reprofarm.environment.relay.sources import Sources
 
-        return Relay(Sources(pool_wheels), is_granted=self._has_network)
+def _host_mirror_options(session: ContainerSession) -> dict[str, str]:
+    """Returns apt's options for the host's Debian mirror, or none if the image is to use its own sources.
+
+    A bootstrapped image has no sources. Any other Debian image keeps its own, unless the user names a mirror.
+    """
+    suite = labels_of(session.parent).get(DEBIAN_SUITE)
+    if not suite and os.environ.get("REPROFARM_DEBIAN_MIRROR"):
+        suite = session.read(["/bin/sh", "-c", _PRINT_DEBIAN_SUITE], "reading the image's release").decode().strip()
+    if not suite:
+        return {}
+    assert session.relay is not None
+    mirror = session.relay.offer("mirror", find_mirror())
+    session.put({"sources.list": f"deb {mirror} {suite} main\n".encode()})
+    return {"Dir::Etc::SourceList": f"{SCRATCH}/sources.list", "Dir::Etc::SourceParts": "-"}

@@ -1,108 +1,185 @@
-"""What the farm keeps for builds, and how it is brought within a budget: images, uv's volume and the downloads."""
+"""Removes images: those of a search's finished steps at once, and the least recently used when `gc` is run."""
 
-import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 
-from reprofarm.containers.client import LABEL, DockerEngine, Image
-from reprofarm.environment.images.labels import labels_of, own_tags
-from reprofarm.environment.images.temporary import remove_image
-from reprofarm.environment.relay.downloads import downloads_folder
-from reprofarm.environment.usage import claimed, last_used
-from reprofarm.value import Value
+from reprofarm.containers.background import await_background
+from reprofarm.containers.client import LABEL, DockerEngine, Image, engine_faults
+from reprofarm.environment.images.metadata import PARENT, STEP, forget_image, labels_of, own_tags
+from reprofarm.environment.images.parents import is_worth_keeping
+from reprofarm.environment.usage import ImageLocks, Trimmed, is_unused, last_used, lock_for_removal
+from reprofarm.errors import FarmFault
+from reprofarm.verbose import get_logger
 
-_ABANDONED_SECONDS = 3600
+logger = get_logger(__name__)
+
+_CONFLICT = 409  # the engine's answer for an image that is in use
 
 
-class Trimmed(Value, frozen=True):
-    size: int = 0  # before, in bytes
-    freed: int = 0
-    count: int = 0
-    removed: tuple[str, ...] = ()  # where they have names
-    is_busy: bool = False
+class TemporaryImages:
+    """The images that one builder has handed out. They are held until they are discarded, or the builder goes.
+
+    A search discards each step's image, so that a long one does not fill the disk.
+    """
+
+    def __init__(self, engine: DockerEngine) -> None:
+        self._engine = engine
+        self._mutex = threading.Lock()
+        self._holds: dict[str, list[ImageLocks]] = {}  # by image id, one for each time that it was handed out
+        self._built: dict[str, tuple[str, Image]] = {}  # id -> tag and image, lower layers first
+        self._discarded: set[str] = set()
+
+    def add(self, image: Image, built: Mapping[str, Image], holds: ImageLocks) -> None:
+        """Records an image that is handed out, with the layers that were built for it, by tag."""
+        with self._mutex:
+            self._holds.setdefault(image["Id"], []).append(holds)
+            for tag, layer in built.items():
+                if labels_of(layer)[STEP] != "apt":
+                    self._built[layer["Id"]] = (tag, layer)
+
+    def discard(self, image_id: str) -> None:
+        """Releases an image, and removes the layers that were built for it unless they are in use. Never fails."""
+        await_background()  # a build container may still be using it
+        try:
+            with self._mutex, engine_faults("removing an image"):
+                if holds := self._holds.get(image_id):
+                    holds.pop().release()
+                self._mark_discarded(image_id)
+                self._remove_discarded()
+        except FarmFault:
+            logger.debug("%s could not be discarded", image_id, exc_info=True)
+
+    def _mark_discarded(self, image_id: str) -> None:
+        """Marks an image and the layers below it, down to its package layer, whose parent is another step's image."""
+        while image_id in self._built:
+            self._discarded.add(image_id)
+            labels = labels_of(self._built[image_id][1])
+            if labels[STEP] == "packages":
+                return
+            image_id = labels[PARENT]
+
+    def _remove_discarded(self) -> None:
+        """Tries to remove every discarded image, also the earlier ones, since what built on them may be gone."""
+        newest_first = [pair for image_id, pair in reversed(self._built.items()) if image_id in self._discarded]
+        # The newest large build on the root stays, or the next step would have to be one too.
+        worth_keeping = [tag for tag, image in newest_first if is_worth_keeping(image)]
+        for tag, image in newest_first:
+            if tag in worth_keeping[:1] or self._has_child(image):
+                continue
+            if remove_image(self._engine, tag, image):
+                del self._built[image["Id"]]
+
+    def _has_child(self, image: Image) -> bool:
+        return bool(self._engine.api.images(quiet=True, filters={"label": f"{PARENT}={image['Id']}"}))
+
+
+def remove_image(engine: DockerEngine, tag: str, image: Image) -> bool:
+    """Removes one of the farm's tags. Returns False if a farm or a container is using the image."""
+    from docker.errors import APIError, NotFound
+
+    with lock_for_removal(tag) as is_free:
+        if not is_free:
+            logger.debug("%s stays, as a farm is using it", tag)
+            return False
+        try:
+            engine.api.remove_image(tag)
+        except NotFound:
+            pass
+        except APIError as error:
+            if error.status_code != _CONFLICT:
+                raise
+            logger.debug("%s stays, as the engine is using it: %s", tag, error.explanation)
+            return False
+    logger.debug("removed %s", tag)
+    forget_image(image)
+    return True
 
 
 def all_images(engine: DockerEngine) -> list[Image]:
-    return list(filter(None, map(engine.image, engine.api.images(quiet=True))))
+    """Inspects every image of the engine, the farm's or not."""
+    images = [engine.image(image_id) for image_id in engine.api.images(quiet=True)]
+    return [image for image in images if image]
 
 
 def is_farm_image(image: Image) -> bool:
-    """Labels alone do not tell, since a user's image inherits them. One that the user also named is theirs."""
-    return LABEL in labels_of(image) and bool(own_tags(image)) and own_tags(image) == image["RepoTags"]
+    """Returns whether the farm made an image and may remove it.
+
+    Labels alone do not tell, since a user's image inherits them. An image that the user has also tagged is theirs.
+    """
+    tags = own_tags(image)
+    return LABEL in labels_of(image) and bool(tags) and tags == image["RepoTags"]
 
 
-def trim_images(
-    engine: DockerEngine, images: Sequence[Image], in_scope: Callable[[Image], bool], budget: int, preview: bool
-) -> Trimmed:
-    """The least recently used go first, and none before the images that build on it."""
+def trim_images(engine: DockerEngine, in_scope: Callable[[Image], bool], budget: int, preview: bool) -> Trimmed:
+    """Removes the farm's images, least recently used first, down to a budget in bytes.
+
+    An image stays if it is in use, or if another that stays builds on it.
+    """
+    images = all_images(engine)
     ours = sorted((image for image in images if is_farm_image(image) and in_scope(image)), key=_last_use)
     sizes = {image["Id"]: _own_size(image, images) for image in ours}
     in_containers = {container["ImageID"] for container in engine.api.containers(all=True)}
-    waiting, present = [image for image in ours if image["Id"] not in in_containers], list(images)
-    size, freed, removed = sum(sizes.values()), 0, []
+    candidates = [image for image in ours if image["Id"] not in in_containers]
+    size = sum(sizes.values())
+    freed = 0
+    removed = []
     while size - freed > budget:
-        image = next((each for each in waiting if not any(_builds_on(other, each) for other in present)), None)
+        image = _first_without_children(candidates, images)
         if image is None:
             break
-        waiting.remove(image)
+        candidates.remove(image)
         tags = own_tags(image)
-        if all(map(_is_free, tags)) and (preview or all(remove_image(engine, tag, image) for tag in tags)):
-            present.remove(image)
+        if not all(is_unused(tag) for tag in tags):
+            continue
+        if preview or all(remove_image(engine, tag, image) for tag in tags):
+            images.remove(image)
             freed += sizes[image["Id"]]
             removed.append(tags[0])
     return Trimmed(size, freed, len(removed), tuple(removed))
 
 
-def _is_free(tag: str) -> bool:
-    with claimed(tag) as is_free:
-        return is_free
+def _first_without_children(candidates: Sequence[Image], images: Sequence[Image]) -> Image | None:
+    for candidate in candidates:
+        if not any(_builds_on(image, candidate) for image in images):
+            return candidate
+    return None
 
 
 def _last_use(image: Image) -> float:
-    return max(datetime.fromisoformat(image["Created"]).timestamp(), *map(last_used, own_tags(image)))
+    created = datetime.fromisoformat(image["Created"]).timestamp()
+    return max(created, *map(last_used, own_tags(image)))
 
 
 def _builds_on(upper: Image, lower: Image) -> bool:
-    above, below = (image["RootFS"].get("Layers") or [] for image in (upper, lower))
-    return above[: len(below)] == below and (len(above), upper["Created"]) > (len(below), lower["Created"])
+    """Returns whether `upper` has all the layers of `lower`, and either has more or is newer."""
+    upper_layers = upper["RootFS"].get("Layers") or []
+    lower_layers = lower["RootFS"].get("Layers") or []
+    if upper_layers[: len(lower_layers)] != lower_layers:
+        return False
+    return (len(upper_layers), upper["Created"]) > (len(lower_layers), lower["Created"])
 
 
 def _own_size(image: Image, images: Sequence[Image]) -> int:
-    """Without the layers that it shares with an image below it."""
-    return max(
-        0, int(image["Size"]) - max((int(each["Size"]) for each in images if _builds_on(image, each)), default=0)
-    )
+    """Returns an image's size without the layers that it shares with an image below it."""
+    shared = max((int(lower["Size"]) for lower in images if _builds_on(image, lower)), default=0)
+    return max(0, int(image["Size"]) - shared)
 
 
-def trim_wheels(engine: DockerEngine, volume: str, budget: int, preview: bool) -> Trimmed:
-    """The engine's volume with uv goes whole. Trimming inside it would give an image's code a way to write there."""
-    if not any(each["Name"] == volume for each in engine.api.volumes({"label": LABEL})["Volumes"] or ()):
+def trim_uv_volume(engine: DockerEngine, name: str, budget: int, preview: bool) -> Trimmed:
+    """Removes the engine's volume for uv, if it is over the budget and not in use.
+
+    It goes whole, because trimming inside it would give an image's code a way to write there.
+    """
+    volumes = engine.api.volumes({"label": LABEL})["Volumes"] or ()
+    if not any(volume["Name"] == name for volume in volumes):
         return Trimmed()
-    usage = next(each["UsageData"] for each in engine.api.df()["Volumes"] if each["Name"] == volume)
-    if usage["Size"] <= budget or usage["RefCount"]:
-        return Trimmed(usage["Size"], is_busy=usage["Size"] > budget)
+    usage = next(volume["UsageData"] for volume in engine.api.df()["Volumes"] if volume["Name"] == name)
+    size = usage["Size"]
+    if size <= budget:
+        return Trimmed(size)
+    if usage["RefCount"]:
+        return Trimmed(size, is_busy=True)
     if not preview:
-        engine.api.remove_volume(volume)
-    return Trimmed(usage["Size"], usage["Size"], 1, (volume,))
-
-
-def trim_downloads(budget: int, preview: bool) -> Trimmed:
-    """The least recently used go first. A build that is reading a file keeps it open, and is not disturbed."""
-    files = []
-    for path in downloads_folder().iterdir():
-        with suppress(FileNotFoundError):
-            status = path.stat()
-            is_under_way = path.name.startswith(".") and time.time() - status.st_mtime < _ABANDONED_SECONDS
-            if not is_under_way:
-                files.append((status.st_mtime, status.st_size, path))
-    size = sum(length for _, length, _ in files)
-    freed = count = 0
-    for _, length, path in sorted(files):
-        if size - freed <= budget:
-            break
-        if not preview:
-            path.unlink(missing_ok=True)
-        freed += length
-        count += 1
-    return Trimmed(size, freed, count)
+        engine.api.remove_volume(name)
+    return Trimmed(size, size, 1, (name,))

@@ -1,4 +1,4 @@
-"""Whether the sources still have what a resolution found there. The farm asks them itself, without a container."""
+"""Checks whether the sources still have what a resolution found there. The farm asks them itself, without uv."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -10,64 +10,113 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from reprofarm.environment.host_settings import is_http
-from reprofarm.environment.locks.cache import Listing
 from reprofarm.environment.locks.lock import Lock, Locked
 from reprofarm.environment.relay.sources import Offer, Sources
 from reprofarm.environment.relay.upstream import chunks_of, require_success
 from reprofarm.files import digest
 from reprofarm.scenario.pins import pin_name
 
-_AT_ONCE = 16
-_REFERENCE = re.compile(r"([0-9a-f]{40})[ \t]([^\s\0]+)")
+_PAGES_AT_ONCE = 16
+_GIT_REFERENCE = re.compile(r"([0-9a-f]{40})[ \t]([^\s\0]+)")
 
 
-def listings_of(sources: Sources, lock: Lock, asked: Mapping[str, bool]) -> dict[str, Listing]:
-    """What changes when a release of these packages is added, replaced or yanked. Raises IndexFault.
+class SourceChecker:
+    """Compares locked packages with what their sources have. Each method raises IndexFault if a source fails."""
 
-    `asked` says for each package whether the index is asked about it.
-    """
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
 
-    def listing(name: str) -> Listing:
-        offers = sources.offers(name, _places_of(sources, name, lock.packages[name], asks_the_index=asked[name]))
-        files = sorted((offer.file.filename, offer.file.sha256 or "", bool(offer.file.yanked)) for offer in offers)
-        return Listing(digest(files), asked[name])
+    @classmethod
+    def for_pool(cls, pool_wheels: Sequence[str]) -> "SourceChecker":
+        """Returns a checker of the host's indexes and the pool's `wheels`."""
+        return cls(Sources(pool_wheels))
 
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        return dict(zip(asked, pool.map(listing, asked), strict=True))
+    def listing_digests(self, lock: Lock, asks_the_index: Mapping[str, bool]) -> dict[str, str]:
+        """Returns a digest for each package, which changes when one of its releases is added, replaced or yanked.
+
+        `asks_the_index` names the packages, and says for each whether the index is read, or only the folders.
+        """
+
+        def listing_digest(name: str) -> str:
+            places = self._places_of(name, lock.packages[name], asks_the_index=asks_the_index[name])
+            files = [offer.file for offer in self._sources.offers(name, places)]
+            return digest(sorted((file.filename, file.sha256 or "", bool(file.yanked)) for file in files))
+
+        with ThreadPoolExecutor(_PAGES_AT_ONCE) as pool:
+            return dict(zip(asks_the_index, pool.map(listing_digest, asks_the_index), strict=True))
+
+    def has_changed(self, name: str, package: Locked, pins: Sequence[str]) -> bool | None:
+        """Returns whether the package's address or folder gives other content than was locked, or None if unknown."""
+        if package.origin == "pin":
+            return self._has_changed_at(_address_of(name, pins), package)
+        offers = self._sources.offers(name, self._places_of(name, package, asks_the_index=False))
+        offers = [offer for offer in offers if offer.version == Version(package.version)]
+        if not offers or not package.sha256:
+            return None
+        return not any(self._sources.sha256_of_offer(offer) in package.sha256 for offer in offers)
+
+    def notes_on_later_releases(self, ranges: Collection[str], lock: Lock, as_of: datetime) -> list[str]:
+        """Returns a warning for each range that would have taken a newer release, but for `as_of`."""
+        notes = []
+        for pin in ranges:
+            name = pin_name(pin)
+            package = lock.to_install.get(name)
+            if package is None or package.origin != "index":
+                continue
+            offers = self._sources.offers(name, self._sources.public_places(name))
+            later = [offer.version for offer in offers if _is_released_after(offer, as_of) and not offer.file.yanked]
+            fitting = [version for version in Requirement(pin).specifier.filter(later) if not version.is_prerelease]
+            if fitting and max(fitting) > Version(package.version):
+                notes.append(
+                    f"The change's {pin} took {package.version}, as {max(fitting)} was released after `as_of`. "
+                    "Give the change a later `as_of` to try that release."
+                )
+        return notes
+
+    def _places_of(self, name: str, package: Locked, *, asks_the_index: bool) -> list[str]:
+        """Returns where to look for a package. A vendor build's name is never looked up on the public index."""
+        if package.origin == "wheels":
+            return self._sources.vendor_places(name)
+        if asks_the_index:
+            return self._sources.public_places(name)
+        return self._sources.folders
+
+    def _has_changed_at(self, address: str, package: Locked) -> bool | None:
+        if address.startswith("git+") and package.commit:
+            return self._has_moved(address.removeprefix("git+"), package.commit)
+        if not (is_http(address) and package.sha256):
+            return None
+        if f"sha256={package.sha256[0]}" in urlsplit(address).fragment:
+            return False
+        return self._sources.sha256_at(address) not in package.sha256
+
+    def _has_moved(self, address: str, commit: str) -> bool | None:
+        """Returns whether the branch or tag in a git address names another commit, or None if unknown."""
+        parts = urlsplit(address)
+        path, _, reference = parts.path.partition("@")
+        if len(reference) >= 7 and commit.startswith(reference):
+            return False
+        if not is_http(address):
+            return None
+        listing = parts._replace(path=f"{path.rstrip('/')}/info/refs", query="service=git-upload-pack", fragment="")
+        with self._sources.upstream.open(listing.geturl(), signs_in=False) as (response, _):
+            require_success(response)
+            text = b"".join(chunks_of(response, decoded=True)).decode(errors="replace")
+        names = {"HEAD"}
+        if reference:
+            names = {prefix + reference for prefix in ("", "refs/", "refs/heads/", "refs/tags/")}
+        commits = {found for found, name in _GIT_REFERENCE.findall(text) if name.removesuffix("^{}") in names}
+        if not commits:
+            return None
+        return commit not in commits
 
 
-def has_changed(sources: Sources, name: str, package: Locked, pins: Sequence[str]) -> bool | None:
-    """Whether the package's address or folder now gives other content. None if that cannot be told.
-
-    Raises IndexFault.
-    """
-    if package.origin == "pin":
-        address = next((Requirement(pin).url for pin in pins if pin_name(pin) == name), None)
-        return _has_changed_at(sources, address or "", package)
-    offers = sources.offers(name, _places_of(sources, name, package, asks_the_index=False))
-    offers = [offer for offer in offers if offer.version == Version(package.version)]
-    if not offers or not package.sha256:
-        return None
-    return not any(sources.sha256_of_offer(offer) in package.sha256 for offer in offers)
-
-
-def held_back_by_date(sources: Sources, pins: Collection[str], lock: Lock, as_of: datetime) -> list[str]:
-    """A sentence for each of these ranges that has a newer release after `as_of`."""
-    notes = []
+def _address_of(name: str, pins: Sequence[str]) -> str:
+    """Returns the address in the package's pin, or an empty string."""
     for pin in pins:
-        name = pin_name(pin)
-        package = lock.to_install.get(name)
-        if package is None or package.origin != "index":
-            continue
-        offers = sources.offers(name, sources.public_places(name))
-        later = [offer.version for offer in offers if _is_released_after(offer, as_of) and not offer.file.yanked]
-        fitting = [version for version in Requirement(pin).specifier.filter(later) if not version.is_prerelease]
-        if fitting and max(fitting) > Version(package.version):
-            notes.append(
-                f"The change's {pin} took {package.version}, as {max(fitting)} was released after `as_of`. "
-                "Give the change a later `as_of` to try that release."
-            )
-    return notes
+        if pin_name(pin) == name:
+            return Requirement(pin).url or ""
+    return ""
 
 
 def _is_released_after(offer: Offer, moment: datetime) -> bool:
@@ -75,37 +124,3 @@ def _is_released_after(offer: Offer, moment: datetime) -> bool:
         return datetime.fromisoformat(offer.file.upload_time or "") > moment
     except (ValueError, TypeError):
         return False
-
-
-def _places_of(sources: Sources, name: str, package: Locked, *, asks_the_index: bool) -> list[str]:
-    """A vendor build's name is never looked up on the public index."""
-    if package.origin == "wheels":
-        return sources.vendor_places(name)
-    return sources.public_places(name) if asks_the_index else sources.folders
-
-
-def _has_changed_at(sources: Sources, address: str, package: Locked) -> bool | None:
-    if address.startswith("git+") and package.commit:
-        return _has_moved(sources, address.removeprefix("git+"), package.commit)
-    if not (is_http(address) and package.sha256):
-        return None
-    if f"sha256={package.sha256[0]}" in urlsplit(address).fragment:
-        return False
-    return sources.sha256_at(address) not in package.sha256
-
-
-def _has_moved(sources: Sources, address: str, commit: str) -> bool | None:
-    """Whether the branch or tag in a git address now names another commit."""
-    parts = urlsplit(address)
-    path, _, reference = parts.path.partition("@")
-    if len(reference) >= 7 and commit.startswith(reference):
-        return False
-    if not is_http(address):
-        return None
-    listing = parts._replace(path=f"{path.rstrip('/')}/info/refs", query="service=git-upload-pack", fragment="")
-    with sources.upstream.open(listing.geturl(), signs_in=False) as (response, _):
-        require_success(response)
-        said = b"".join(chunks_of(response, decoded=True)).decode(errors="replace")
-    names = {prefix + reference for prefix in ("", "refs/", "refs/heads/", "refs/tags/")} if reference else {"HEAD"}
-    commits = {found for found, name in _REFERENCE.findall(said) if name.removesuffix("^{}") in names}
-    return commit not in commits if commits else None

@@ -1,5 +1,7 @@
-"""SETUP.lock: the exact packages of a setup. It holds no address, so it serves behind any mirror."""
+"""Reads and writes SETUP.lock, the exact packages of a setup. It holds no address, so it works behind any mirror."""
 
+import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -8,61 +10,88 @@ import yaml
 
 from reprofarm.errors import BadInput
 from reprofarm.files import write_atomically
+from reprofarm.scenario.schema import Scenario, Setup
 from reprofarm.text import read_text
 from reprofarm.value import Value
 
 FORMAT = 1
 MAX_BYTES = 8 * 2**20
 _HEADER = "# Written by reprofarm. Commit it; `invoke lock NAME --fresh` resolves it again.\n"
+_EXACT_OR_ADDRESSED = re.compile(r"[^;@]*@|[^;]*(?<![!<>~=])===?\s*[^\s,;*]+\s*($|[,;)])")
 
-# These reach an installer's requirements file, where a stranger's lock must not be able to put an option.
+# These reach an installer's requirements file, where an untrusted lock must not be able to put an option.
 Word = Annotated[str, msgspec.Meta(pattern=r"\A\w[\w.!+-]*\Z")]
 
 
 class Locked(Value, frozen=True, omit_defaults=True):
+    """One package of a lock."""
+
     version: Word
     # index: the host's index. image: the base has it. wheels: the pool's vendor builds. pin: the pin's own address.
     origin: Literal["index", "image", "wheels", "pin"] = "index"
     size: int = 0  # of the download, in bytes, where the index says
     sha256: tuple[Word, ...] = ()
     commit: Word | None = None
-    in_folder: bool = False  # of the origin `index`: a folder of wheels had it
+    in_folder: bool = False  # for the origin `index`: whether it was found in a folder of wheels
 
     @property
     def may_be_rebuilt(self) -> bool:
-        """Whether its source may come to give other content under the same name, as an index does not."""
+        """Whether its source may later give other content under the same name. An index never does."""
         return self.origin in ("wheels", "pin") or self.in_folder
 
 
 class Lock(Value, frozen=True):
+    """The exact packages and model revisions of a setup."""
+
     format: int = FORMAT
     inputs: str = ""  # a digest of all that decides the resolution: with other inputs the lock is out of date
-    basis: str = ""  # a digest of `as_of` and `snapshot`: while they stand, an outdated lock still guides the next
+    basis: str = ""  # a digest of `as_of` and `snapshot`: while they are the same, a new lock prefers these versions
     moved_as_of: str | None = None  # the date in effect, when a pin is newer than `as_of`
     packages: dict[Word, Locked] = {}
     assets: dict[str, Word] = {}  # a model's address -> its revision
 
     @property
     def to_install(self) -> dict[str, Locked]:
+        """The packages that the base image does not have already."""
         return {name: package for name, package in self.packages.items() if package.origin != "image"}
 
 
+def lock_path(scenario: Scenario, setup: Setup) -> Path:
+    """Returns the path of a setup's lock file, which need not exist."""
+    return scenario.folder / f"{setup.name}.lock"
+
+
 def read_lock(path: Path) -> Lock | None:
+    """Returns the lock in a file, or None if there is no such file. Raises BadInput if it is damaged or too new."""
     if not path.exists():
         return None
     text = read_text(path, MAX_BYTES, "lock")
     try:
         content = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         if isinstance(content, dict) and isinstance(content.get("format"), int) and content["format"] > FORMAT:
-            raise BadInput(f"format {content['format']} is newer than this reprofarm reads; upgrade it", file=path)
+            problem = f"format {content['format']} is newer than this reprofarm reads"
+            raise BadInput(problem, hint="upgrade it", file=path)
         return msgspec.convert(content, Lock)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
-        problem = f"is damaged ({getattr(error, 'problem', error)}); restore it, or delete it to resolve again"
-        raise BadInput(problem, file=path, line=mark and mark.line + 1) from None
+        line = mark.line + 1 if mark else None
+        problem = f"is damaged ({getattr(error, 'problem', error)})"
+        raise BadInput(problem, hint="restore it, or delete it to resolve again", file=path, line=line) from error
 
 
 def write_lock(path: Path, lock: Lock) -> None:
-    content = {key: value for key, value in msgspec.json.decode(msgspec.json.encode(lock)).items() if value}
+    """Writes a lock as YAML, without its empty fields."""
+    fields = msgspec.json.decode(msgspec.json.encode(lock))
+    content = {key: value for key, value in fields.items() if value}
     text = yaml.safe_dump(content, sort_keys=False, default_flow_style=False, allow_unicode=True)
     write_atomically(path, (_HEADER + text).encode())
+
+
+def is_range(pin: str) -> bool:
+    """Returns whether a future release could satisfy the pin. A bare name counts as a range."""
+    return not _EXACT_OR_ADDRESSED.match(pin)
+
+
+def addressed_pins(pins: Iterable[str]) -> list[str]:
+    """Returns the pins that name an address. A lock holds none, so they go into a layer's name beside the lock."""
+    return [pin for pin in pins if "@" in pin]

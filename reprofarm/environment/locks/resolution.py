@@ -1,7 +1,6 @@
-"""From pins to an exact set of packages, with the image's vendor builds left as they are."""
+"""Resolves pins to an exact set of packages with uv, and leaves the image's vendor builds as they are."""
 
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 from urllib.parse import unquote
 
@@ -9,107 +8,134 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 
 from reprofarm.environment.host_settings import is_http
-from reprofarm.environment.images.session import SCRATCH, Output
-from reprofarm.environment.installation import at_commit
-from reprofarm.environment.inventory import Installed, Inventory
 from reprofarm.environment.locks import vendor_builds as vendor
-from reprofarm.environment.locks.lock import Lock, Locked
-from reprofarm.environment.locks.resolver import is_range
+from reprofarm.environment.locks.lock import Lock, Locked, is_range
+from reprofarm.environment.model import InstalledPackage, PackageInventory
 from reprofarm.environment.relay.downloads import cached_file
 from reprofarm.environment.relay.pages import valid_sha256
-from reprofarm.environment.uv import PylockEntry, Uv
+from reprofarm.environment.session import SCRATCH, Output
+from reprofarm.environment.uv import PylockEntry, Uv, at_commit
 from reprofarm.errors import Blocked, IndexFault
 from reprofarm.scenario.pins import canonical_name, is_vendor_pin, pin_name
 from reprofarm.value import Value
+from reprofarm.verbose import get_logger
 
-# Every base has these, in versions that differ. Taking them from the index lets one lock serve all.
+logger = get_logger(__name__)
+
+# Every base has these, in versions that differ. Taking them from the index lets one lock work on all bases.
 _INSTALLERS = ("pip", "setuptools", "wheel")
-_DESCRIBED = f"{SCRATCH}/described"
+# Folders under SCRATCH for wheels that hold only metadata: of the image's packages, and of the held ones.
+_DESCRIBED = "described"
+_HELD = "held"
 
 
-class Request(Value, frozen=True):
+class ResolveRequest(Value, frozen=True):
+    """What to resolve, on which base, and which versions to prefer or keep."""
+
     pins: tuple[str, ...]
     as_of: datetime | None
-    preferred: dict[str, str]  # from the lock, then the snapshot
+    preferred: dict[str, str]  # versions from the earlier lock, and otherwise from the snapshot
     snapshot: dict[str, str]
-    inventory: Inventory
-    builds: dict[str, Installed]  # the image's vendor builds
-    standing: dict[str, Locked] = {}  # an earlier lock's packages
+    inventory: PackageInventory  # of the base
+    vendor_builds: dict[str, InstalledPackage]  # of the base
+    earlier: dict[str, Locked] = {}  # the packages of an earlier lock
     newest: frozenset[str] = frozenset()  # the packages for which no version is preferred
     untouched: frozenset[str] = frozenset()  # the pinned packages that a change leaves as they were locked
-    kept: dict[str, Locked] = {}  # those that stay as locked, although their source may have other content by now
+    kept: dict[str, Locked] = {}  # the packages that stay as locked, even if their source has other content
 
 
-def resolve(uv: Uv, request: Request) -> Lock:
-    """Raises Blocked when no set of packages fits, and FarmFault when the index fails."""
-    if held := _held(uv, request):
-        with suppress(Blocked):
+def resolve(uv: Uv, request: ResolveRequest) -> Lock:
+    """Returns a lock for the request. Raises Blocked if no set of packages fits, and FarmFault if the index fails."""
+    held = _packages_to_hold(uv, request)
+    if held:
+        logger.debug("resolving with %s installed packages held at their locked versions", len(held))
+        try:
             return _resolve(uv, request, held)
+        except Blocked:
+            logger.debug("the held packages do not fit, so resolving without holding any", exc_info=True)
     return _resolve(uv, request, {})
 
 
-def _held(uv: Uv, request: Request) -> dict[str, Installed]:
-    """The earlier lock's packages that are installed and may stay.
+def _packages_to_hold(uv: Uv, request: ResolveRequest) -> dict[str, InstalledPackage]:
+    """Returns the earlier lock's packages that are installed and may stay.
 
-    If they all can, no index is asked about them, and no source package among them is run for its metadata.
-    Nothing is held beside a new range, which would then give way to them.
+    If they all can stay, no index is asked about them, and no source package among them is run for its metadata.
+    Nothing is held if there is a new range, since the held packages would keep it from taking the newest release.
     """
-    unsettled = [pin for pin in request.pins if not _is_settled(pin, request)]
-    if uv.installed is None or any(is_range(pin) for pin in unsettled):
+    new_pins = [pin for pin in request.pins if not _is_already_met(pin, request)]
+    if uv.installed is None or any(is_range(pin) for pin in new_pins):
         return {}
-    moving = {*map(pin_name, unsettled), *request.builds}
-    return {
-        name: package
-        for name, package in uv.installed.packages.items()
-        if (locked := request.standing.get(name))
-        and (locked.origin == "index" or name in request.kept)
-        and locked.version == package.version
-        and name not in moving
-        and not any("@" in need for need in package.requires)
-        and vendor.is_version(package.version)
-    }
+    never_held = {*map(pin_name, new_pins), *request.vendor_builds}
+    held = {}
+    for name, package in uv.installed.packages.items():
+        locked = request.earlier.get(name)
+        if locked is None or locked.version != package.version or name in never_held:
+            continue
+        if locked.origin != "index" and name not in request.kept:
+            continue
+        requires_an_address = any("@" in requirement for requirement in package.requires)
+        if not requires_an_address and vendor.is_version(package.version):
+            held[name] = package
+    return held
 
 
-def _is_settled(pin: str, request: Request) -> bool:
-    """Whether a change leaves this pin of its setup alone, and the earlier lock meets it."""
+def _is_already_met(pin: str, request: ResolveRequest) -> bool:
+    """Returns whether a change leaves this pin of its setup alone, and the earlier lock satisfies it."""
     name = pin_name(pin)
-    locked = request.standing.get(name)
+    locked = request.earlier.get(name)
     return name in request.untouched and locked is not None and vendor.allows(Requirement(pin), locked.version)
 
 
-def _by_name(pin: str) -> str:
-    """The pin without its version or address."""
-    wanted = Requirement(pin)
-    extras = f"[{','.join(sorted(wanted.extras))}]" if wanted.extras else ""
-    return wanted.name + extras + (f"; {wanted.marker}" if wanted.marker else "")
+def _without_version(pin: str) -> str:
+    """Returns the pin without its version or address."""
+    requirement = Requirement(pin)
+    text = requirement.name
+    if requirement.extras:
+        text += f"[{','.join(sorted(requirement.extras))}]"
+    if requirement.marker:
+        text += f"; {requirement.marker}"
+    return text
 
 
-def _resolve(uv: Uv, request: Request, held: Mapping[str, Installed]) -> Lock:
-    whole = request
-    request = replace(request, pins=tuple(_by_name(pin) if pin_name(pin) in held else pin for pin in request.pins))
-    from_pool = {pin_name(pin): _pool_wheel(uv, pin, request) for pin in request.pins if _needs_pool(pin, request)}
-    absent = _reporters_builds(request)
-    hashes = _fetch_addressed(uv, request)
-    relayed = replace(request, pins=tuple(_relayed(uv, pin, request, hashes) for pin in request.pins))
-    moved, entries = _solve(uv, relayed, [*_constraints(uv, request, from_pool, absent), *_hold(uv, held)])
-    if needed := [f"{entry['name']}=={absent[entry['name']]}" for entry in entries if entry["name"] in absent]:
-        return resolve(uv, replace(whole, pins=(*whole.pins, *needed)))
-    packages = {entry["name"]: _locked(uv, entry, request, from_pool) for entry in entries}
-    for name, package in packages.items():
+def _resolve(uv: Uv, original: ResolveRequest, held: Mapping[str, InstalledPackage]) -> Lock:
+    pins = tuple(_without_version(pin) if pin_name(pin) in held else pin for pin in original.pins)
+    request = replace(original, pins=pins)
+    from_pool = {pin_name(pin): _find_in_pool(uv, pin, request) for pin in pins if _needs_pool(pin, request)}
+    missing_builds = _missing_vendor_builds(request)
+    hashes = _fetch_addressed_files(uv, request)
+    relayed_pins = tuple(_relayed(uv, pin, request, hashes) for pin in pins)
+    constraints = _vendor_constraints(uv, request, from_pool, missing_builds) + _hold_constraints(uv, held)
+    moved_as_of, entries = _compile(uv, replace(request, pins=relayed_pins), constraints)
+
+    names = [entry["name"] for entry in entries]
+    needed_builds = [f"{name}=={missing_builds[name]}" for name in names if name in missing_builds]
+    if needed_builds:
+        logger.debug("resolving again with %s pinned, as the snapshot has them as vendor builds", needed_builds)
+        return resolve(uv, replace(original, pins=(*original.pins, *needed_builds)))
+
+    packages = {}
+    for entry in entries:
+        name = entry["name"]
+        package = _locked_package(uv, entry, request, from_pool)
         kept = request.kept.get(name)
-        if kept and kept.origin == package.origin and (kept.origin == "pin" or kept.version == package.version):
-            packages[name] = kept
+        if name in held:
+            package = request.earlier[name]
+        elif kept and kept.origin == package.origin and (kept.origin == "pin" or kept.version == package.version):
+            package = kept
         elif name in hashes:
-            packages[name] = replace(package, sha256=(hashes[name],))
-    packages |= {name: request.standing[name] for name in held.keys() & packages.keys()}
-    return Lock(moved_as_of=f"{moved:%Y-%m-%dT%H:%M:%SZ}" if moved else None, packages=packages)
+            package = replace(package, sha256=(hashes[name],))
+        packages[name] = package
+    if moved_as_of is None:
+        return Lock(packages=packages)
+    return Lock(moved_as_of=f"{moved_as_of:%Y-%m-%dT%H:%M:%SZ}", packages=packages)
 
 
-def _fetch_addressed(uv: Uv, request: Request) -> dict[str, str]:
+def _fetch_addressed_files(uv: Uv, request: ResolveRequest) -> dict[str, str]:
     """Brings the files that pins name by their address into the download cache. Returns each package's hash."""
     hashes = {}
     for pin in request.pins:
-        name, address = pin_name(pin), Requirement(pin).url or ""
+        name = pin_name(pin)
+        address = Requirement(pin).url or ""
         if not is_http(address):
             continue
         kept = request.kept.get(name)
@@ -121,49 +147,66 @@ def _fetch_addressed(uv: Uv, request: Request) -> dict[str, str]:
 
 
 def _fetch(uv: Uv, name: str, address: str) -> str:
+    """Downloads a package's file into the cache, and returns its hash."""
     try:
         sha256 = uv.relay.sources.sha256_at(address, must_keep=True)
     except IndexFault as fault:
-        raise IndexFault(f"{name} could not be fetched from its server: {fault}") from None
+        reason = f"{name} could not be fetched from its server: {fault.reason}"
+        raise IndexFault(reason, hint=fault.hint, output=fault.output) from fault
     if sha256 is None:
         raise Blocked(f"there is no file at the address of {name}: its server answered 'not found'")
     return sha256
 
 
-def _relayed(uv: Uv, pin: str, request: Request, hashes: Mapping[str, str]) -> str:
-    kept = request.kept.get(pin_name(pin))
-    return uv.relayed(at_commit(pin, kept.commit if kept else None), hashes.get(pin_name(pin)))
+def _relayed(uv: Uv, pin: str, request: ResolveRequest, hashes: Mapping[str, str]) -> str:
+    """Returns the pin as uv is given it: through the relay, and at its locked commit if it is kept."""
+    name = pin_name(pin)
+    if name in request.kept:
+        pin = at_commit(pin, request.kept[name].commit)
+    return uv.relayed(pin, hashes.get(name))
 
 
-def _needs_pool(pin: str, request: Request) -> bool:
-    wanted, build = Requirement(pin), request.builds.get(pin_name(pin))
-    return not wanted.url and (not vendor.allows(wanted, build.version) if build else is_vendor_pin(pin))
+def _needs_pool(pin: str, request: ResolveRequest) -> bool:
+    """Returns whether a pin asks for a vendor build that the image lacks, which only the pool's `wheels` may give."""
+    requirement = Requirement(pin)
+    if requirement.url:
+        return False
+    build = request.vendor_builds.get(pin_name(pin))
+    if build:
+        return not vendor.allows(requirement, build.version)
+    return is_vendor_pin(pin)
 
 
-def _reporters_builds(request: Request) -> dict[str, str]:
-    """The snapshot's vendor builds that neither the image nor a pin speaks for."""
-    settled = {*request.inventory.packages, *map(pin_name, request.pins)}
+def _missing_vendor_builds(request: ResolveRequest) -> dict[str, str]:
+    """Returns the versions of the snapshot's vendor builds that the image does not have and no pin names."""
+    covered = {*request.inventory.packages, *map(pin_name, request.pins)}
     return {
-        name: v for name, v in request.snapshot.items() if "+" in v and name not in settled and vendor.is_version(v)
+        name: version
+        for name, version in request.snapshot.items()
+        if "+" in version and name not in covered and vendor.is_version(version)
     }
 
 
-def _pool_wheel(uv: Uv, pin: str, request: Request) -> PylockEntry:
+def _find_in_pool(uv: Uv, pin: str, request: ResolveRequest) -> PylockEntry:
+    """Returns the wheel for a pin from the first of the pool's `wheels` that has one."""
     for sources in uv.vendor_sources():
         output, entries = uv.compile([pin], ["--no-deps", "--no-build", *sources])
         if entries and entries[0].get("wheels"):
             return _with_hash(uv, entries[0])
         if "No solution found" not in output.tail or output.is_network_trouble:
             output.require(f"the pool's `wheels` could not be searched for {pin}")
-    has = request.inventory.packages.get(pin_name(pin))
+    in_image = request.inventory.versions.get(pin_name(pin), "none")
     raise Blocked(
-        f"{pin} is a vendor build, so the public index is not asked for it. The image has "
-        f"{has.version if has else 'none'}: use an image that holds it, or add its wheel to `wheels` in pool.yaml"
+        f"{pin} is a vendor build, so the public index is not asked for it. The image has {in_image}",
+        hint="use an image that holds it, or add its wheel to `wheels` in pool.yaml",
     )
 
 
 def _with_hash(uv: Uv, entry: PylockEntry) -> PylockEntry:
-    """A folder lists no hashes, nor does every index, and a vendor may rebuild a wheel under the same name."""
+    """Returns the entry with only its first wheel, and with that wheel's hash.
+
+    A folder lists no hashes, nor does every index, and a vendor may rebuild a wheel under the same name.
+    """
     wheel = entry["wheels"][0]
     address = _address_of(wheel)
     if "sha256" not in wheel.get("hashes", {}):
@@ -176,117 +219,172 @@ def _with_hash(uv: Uv, entry: PylockEntry) -> PylockEntry:
 
 
 def _address_of(file: PylockEntry) -> str:
-    return str(file.get("url") or f"file://{SCRATCH}/{file['path']}".replace(f"{SCRATCH}//", "/"))
+    """Returns the URL of a file in uv's lock, which gives a local one as an absolute path or relative to SCRATCH."""
+    if file.get("url"):
+        return str(file["url"])
+    return f"file://{SCRATCH}/{file['path']}".replace(f"{SCRATCH}//", "/")
 
 
 def _sha256_in_folder(uv: Uv, address: str) -> str:
-    said = uv.workshop.read(["sha256sum", unquote(address.removeprefix("file://"))], "reading a wheel in a folder")
-    return said.decode().split()[0].lstrip("\\")
+    path = unquote(address.removeprefix("file://"))
+    stdout = uv.session.read(["sha256sum", path], "reading a wheel in a folder")
+    return stdout.decode().split()[0].lstrip("\\")
 
 
-def _constraints(
-    uv: Uv, request: Request, from_pool: Mapping[str, PylockEntry], absent: Mapping[str, str]
+def _vendor_constraints(
+    uv: Uv, request: ResolveRequest, from_pool: Mapping[str, PylockEntry], missing_builds: Mapping[str, str]
 ) -> list[str]:
-    """Describes the image's packages to uv, and returns the lines that tie vendor builds down."""
+    """Describes the image's packages to uv, and returns the constraints that keep vendor builds in place."""
     addressed = {pin_name(pin) for pin in request.pins if Requirement(pin).url}
-    kept = {name: build for name, build in request.builds.items() if name not in {*from_pool, *addressed}}
-    tied = {**kept, **{name: Installed(version) for name, version in absent.items()}}
-    others = {name: p for name, p in request.inventory.packages.items() if name not in {*request.builds, *_INSTALLERS}}
-    files, lines = {"described/README": b""}, []
-    for name, package in (others | tied).items():
-        if vendor.is_version(package.version):
-            # A vendor build's own needs are met in the image, or left unmet by the vendor's choice.
-            needs = [need for need in vendor.requirements_of(package) if name not in tied or vendor.is_optional(need)]
-            file, files[f"described/{file}"] = vendor.describing_wheel(
-                name, package.version, (str(need) for need in needs if not need.url)
-            )
-            lines += [f"{name} @ file://{_DESCRIBED}/{file}"] if name in tied else []
-    uv.workshop.put(files)
-    lines += [f"{name} @ {entry['wheels'][0]['url']}" for name, entry in from_pool.items()]
-    return [*lines, *_limits(request, kept)]
+    replaced = {*from_pool, *addressed}
+    staying_builds = {name: build for name, build in request.vendor_builds.items() if name not in replaced}
+    fixed = staying_builds | {name: InstalledPackage(version) for name, version in missing_builds.items()}
+    replaceable = {
+        name: package
+        for name, package in request.inventory.packages.items()
+        if name not in request.vendor_builds and name not in _INSTALLERS
+    }
+    files = {f"{_DESCRIBED}/README": b""}  # the folder must exist even if it holds no wheel
+    constraints = []
+    for name, package in (replaceable | fixed).items():
+        if not vendor.is_version(package.version):
+            continue
+        requirements = [requirement for requirement in vendor.requirements_of(package) if not requirement.url]
+        if name in fixed:
+            # What a vendor build requires is in the image, or was left out by the vendor's choice.
+            requirements = [requirement for requirement in requirements if vendor.is_optional(requirement)]
+        filename, content = vendor.metadata_wheel(name, package.version, map(str, requirements))
+        files[f"{_DESCRIBED}/{filename}"] = content
+        if name in fixed:
+            constraints.append(f"{name} @ file://{SCRATCH}/{_DESCRIBED}/{filename}")
+    uv.session.put(files)
+    constraints += [f"{name} @ {entry['wheels'][0]['url']}" for name, entry in from_pool.items()]
+    return constraints + _version_limits(request, staying_builds)
 
 
-def _hold(uv: Uv, held: Mapping[str, Installed]) -> Iterable[str]:
+def _hold_constraints(uv: Uv, held: Mapping[str, InstalledPackage]) -> list[str]:
+    """Describes the held packages to uv, and returns the constraints that keep them at their versions."""
+    constraints = []
     for name, package in held.items():
-        file, content = vendor.describing_wheel(name, package.version, package.requires)
-        uv.workshop.put({f"held/{file}": content})
-        yield f"{name} @ file://{SCRATCH}/held/{file}"
+        filename, content = vendor.metadata_wheel(name, package.version, package.requires)
+        uv.session.put({f"{_HELD}/{filename}": content})
+        constraints.append(f"{name} @ file://{SCRATCH}/{_HELD}/{filename}")
+    return constraints
 
 
-def _limits(request: Request, builds: Mapping[str, Installed]) -> Iterable[str]:
-    """What vendor builds need holds against a dependency, but gives way to a pin and to what the reporter had."""
+def _version_limits(request: ResolveRequest, builds: Mapping[str, InstalledPackage]) -> list[str]:
+    """Returns what vendor builds require of other packages, as constraints.
+
+    They limit a dependency, but a pin overrides them, and so does a version in the reporter's snapshot.
+    """
     pinned = set(map(pin_name, request.pins))
-    for _, need in vendor.limits_set_by(builds, request.inventory):
-        name = canonical_name(need.name)
-        if name not in pinned and (name not in request.snapshot or vendor.allows(need, request.snapshot[name])):
-            yield f"{name}{need.specifier}" + (f"; {need.marker}" if need.marker else "")
+    limits = []
+    for _, requirement in vendor.limits_set_by(builds, request.inventory):
+        name = canonical_name(requirement.name)
+        if name in pinned:
+            continue
+        if name in request.snapshot and not vendor.allows(requirement, request.snapshot[name]):
+            continue
+        limit = f"{name}{requirement.specifier}"
+        if requirement.marker:
+            limit += f"; {requirement.marker}"
+        limits.append(limit)
+    return limits
 
 
-def _solve(uv: Uv, request: Request, constraints: list[str]) -> tuple[datetime | None, list[PylockEntry]]:
-    """The date that `as_of` had to move to, if any, and the resolution."""
-    uv.workshop.put({"constraints.txt": "\n".join(constraints).encode()})
-    options = [*uv.public_sources(), f"--find-links={_DESCRIBED}", "--constraint", "constraints.txt"]
-    image_has = {name: v for name, v in request.inventory.versions.items() if name not in _INSTALLERS}
-    preferred = {name: v for name, v in (image_has | request.preferred).items() if vendor.is_version(v)}
-    preferred = {name: version for name, version in preferred.items() if name not in request.newest}
-    moved = None
-    output, entries = uv.compile(request.pins, [*options, *_until(request.as_of)], preferred)
-    if output.status and request.as_of and (released := _newest_pin(uv, request, options)) and released > request.as_of:
-        moved = released
-        output, entries = uv.compile(request.pins, [*options, *_until(moved)], preferred)
+def _compile(uv: Uv, request: ResolveRequest, constraints: list[str]) -> tuple[datetime | None, list[PylockEntry]]:
+    """Runs uv. Returns the date that `as_of` had to move to, if any, and the packages."""
+    uv.session.put({"constraints.txt": "\n".join(constraints).encode()})
+    options = [*uv.public_sources(), f"--find-links={SCRATCH}/{_DESCRIBED}", "--constraint", "constraints.txt"]
+    in_image = {name: version for name, version in request.inventory.versions.items() if name not in _INSTALLERS}
+    preferred = {
+        name: version
+        for name, version in (in_image | request.preferred).items()
+        if vendor.is_version(version) and name not in request.newest
+    }
+    moved_as_of = None
+    output, entries = uv.compile(request.pins, [*options, *_date_limit(request.as_of)], preferred)
+    if output.status and request.as_of:
+        earliest = _earliest_date_for_pins(uv, request, options)
+        if earliest and earliest > request.as_of:
+            logger.debug("a pin is newer than as_of, so resolving again as of %s", earliest)
+            moved_as_of = earliest
+            output, entries = uv.compile(request.pins, [*options, *_date_limit(earliest)], preferred)
     _require_solution(output, request)
-    return moved, entries
+    return moved_as_of, entries
 
 
-def _until(moment: datetime | None) -> list[str]:
-    """uv's limit is exclusive, and the index's times have fractions that a lock's do not."""
-    return [f"--exclude-newer={moment + timedelta(seconds=1):%Y-%m-%dT%H:%M:%SZ}"] if moment else []
+def _date_limit(moment: datetime | None) -> list[str]:
+    """Returns uv's option that leaves out later releases.
+
+    It adds a second, as uv's limit is exclusive, and the index's times have fractions that a lock's do not.
+    """
+    if moment is None:
+        return []
+    return [f"--exclude-newer={moment + timedelta(seconds=1):%Y-%m-%dT%H:%M:%SZ}"]
 
 
-def _newest_pin(uv: Uv, request: Request, options: list[str]) -> datetime | None:
-    """The first moment at which every pin could be met."""
-    bounded = [pin for pin in request.pins if any(s.operator[0] in "=>~" for s in Requirement(pin).specifier)]
-    _, entries = uv.compile(bounded, [*options, "--no-deps", "--resolution=lowest"])
-    times = [[file["upload-time"] for file in _files(entry) if "upload-time" in file] for entry in entries]
-    return max((min(uploads) for uploads in times if uploads), default=None)
+def _earliest_date_for_pins(uv: Uv, request: ResolveRequest, options: list[str]) -> datetime | None:
+    """Returns the first moment at which every pin had a fitting release."""
+    bounded_pins = [pin for pin in request.pins if _has_lower_bound(pin)]
+    _, entries = uv.compile(bounded_pins, [*options, "--no-deps", "--resolution=lowest"])
+    release_times = []
+    for entry in entries:
+        uploads = [file["upload-time"] for file in _files(entry) if "upload-time" in file]
+        if uploads:
+            release_times.append(min(uploads))
+    return max(release_times, default=None)
 
 
-def _require_solution(output: Output, request: Request) -> None:
+def _has_lower_bound(pin: str) -> bool:
+    return any(specifier.operator[0] in "=>~" for specifier in Requirement(pin).specifier)
+
+
+def _require_solution(output: Output, request: ResolveRequest) -> None:
+    """Raises if uv failed, and names the vendor builds that may be the cause."""
+    mentioned = [f"{name} {build.version}" for name, build in request.vendor_builds.items() if name in output.tail]
     problem = "no set of packages fits the pins"
     if output.is_network_trouble or output.refused:
         problem = "the pins could not be resolved"
-    elif named := [f"{name} {build.version}" for name, build in request.builds.items() if name in output.tail]:
-        problem += f" beside the image's vendor builds ({', '.join(named)}), which are never replaced"
-    elif request.builds:
+    elif mentioned:
+        problem += f" beside the image's vendor builds ({', '.join(mentioned)}), which are never replaced"
+    elif request.vendor_builds:
         problem += " and what the image's vendor builds require (a pin overrides that)"
     output.require(problem)
 
 
 def _files(entry: PylockEntry) -> list[PylockEntry]:
-    """The files that an install may choose from."""
-    return list(entry.get("wheels") or [entry[key] for key in ("sdist", "archive") if key in entry])
+    """Returns the files that an install may choose from."""
+    if entry.get("wheels"):
+        return list(entry["wheels"])
+    return [entry[key] for key in ("sdist", "archive") if key in entry]
 
 
-def _locked(uv: Uv, entry: PylockEntry, request: Request, from_pool: Mapping[str, PylockEntry]) -> Locked:
+def _locked_package(
+    uv: Uv, entry: PylockEntry, request: ResolveRequest, from_pool: Mapping[str, PylockEntry]
+) -> Locked:
+    """Turns an entry of uv's lock into one of the farm's, which records the kind of source and not its address."""
     name = entry["name"]
     entry = from_pool.get(name, entry)
-    version, files = entry.get("version", "0"), _files(entry)
-    hashes = tuple(file["hashes"]["sha256"] for file in files if "sha256" in file.get("hashes", {}))
-    locked = Locked(version, size=max((file.get("size", 0) for file in files), default=0), sha256=hashes)
+    version = entry.get("version", "0")
+    files = _files(entry)
+    hashes = [file["hashes"]["sha256"] for file in files if "sha256" in file.get("hashes", {})]
+    size = max((file.get("size", 0) for file in files), default=0)
+    locked = Locked(version, size=size, sha256=tuple(hashes))
     if name in from_pool:
         return replace(locked, origin="wheels")
     if any(pin_name(pin) == name and Requirement(pin).url for pin in request.pins):
         return replace(locked, origin="pin", commit=entry.get("vcs", {}).get("commit-id"))
-    has = request.inventory.packages.get(name)
-    if has and name not in _INSTALLERS and vendor.allows(Requirement(f"{name}=={version}"), has.version):
-        return Locked(has.version, origin="image")
+    in_image = request.inventory.packages.get(name)
+    if in_image and name not in _INSTALLERS and vendor.allows(Requirement(f"{name}=={version}"), in_image.version):
+        return Locked(in_image.version, origin="image")
     in_folders = [address for address in map(_address_of, files) if _is_in_a_wheel_folder(address)]
     if in_folders:
-        hashes = (*hashes, *(_sha256_in_folder(uv, address) for address in in_folders))
+        hashes += [_sha256_in_folder(uv, address) for address in in_folders]
         return replace(locked, sha256=tuple(dict.fromkeys(hashes)), in_folder=True)
     return locked
 
 
 def _is_in_a_wheel_folder(address: str) -> bool:
-    """As opposed to on an index, or among the wheels that only describe a package."""
-    return address.startswith("file://") and address.split("/")[-2] not in ("described", "held")
+    """Returns False for a file on an index, and for a wheel that holds only metadata."""
+    return address.startswith("file://") and address.split("/")[-2] not in (_DESCRIBED, _HELD)

@@ -13,7 +13,7 @@ from urllib.parse import unquote, urlsplit
 
 
 def editable_checkouts() -> list[str]:
-    """An editable install may import through a hook, and so be on no path."""
+    """Returns the folders of the editable installs, which may import through a hook and so not be on `sys.path`."""
     found = []
     for folder in filter(None, sys.path):
         for record in glob.glob(os.path.join(glob.escape(folder), "*.dist-info", "direct_url.json")):
@@ -25,11 +25,21 @@ def editable_checkouts() -> list[str]:
 
 
 def installer_wheels() -> list[str]:
-    """The pip and setuptools that `python -m venv` would install."""
+    """Returns the wheels of pip and setuptools that `python -m venv` would install, one for each package."""
     folders = [sysconfig.get_config_var("WHEEL_PKG_DIR"), f"{sysconfig.get_path('stdlib')}/ensurepip/_bundled"]
-    listings = (glob.glob(os.path.join(glob.escape(folder), "*.whl")) for folder in folders if folder)
-    wheels = sorted(next(filter(None, listings), []))
-    return list({os.path.basename(wheel).partition("-")[0]: wheel for wheel in wheels}.values())
+    for folder in filter(None, folders):
+        wheels = sorted(glob.glob(os.path.join(glob.escape(folder), "*.whl")))
+        if wheels:
+            by_package = {os.path.basename(wheel).partition("-")[0]: wheel for wheel in wheels}
+            return list(by_package.values())
+    return []
+
+
+def user_base() -> str | None:
+    """Returns the base of `pip install --user`, if this Python imports from there."""
+    if site.ENABLE_USER_SITE and site.USER_SITE in sys.path:
+        return site.USER_BASE
+    return None
 
 
 if __name__ == "__main__":
@@ -39,7 +49,7 @@ if __name__ == "__main__":
         "version": platform.python_version(),
         "prefixes": sorted({sys.prefix, sys.base_prefix, sys.base_exec_prefix}),
         "imports": [folder for folder in [*sys.path, *editable_checkouts()] if os.path.exists(folder)],
-        "user_base": site.USER_BASE if site.ENABLE_USER_SITE and site.USER_SITE in sys.path else None,
+        "user_base": user_base(),
         "installer_wheels": installer_wheels(),
     }
     print("\n" + json.dumps(description))

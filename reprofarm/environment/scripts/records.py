@@ -1,4 +1,4 @@
-"""Which files each installed package owns, as its RECORD says."""
+"""Reads which files each installed package owns, from its RECORD."""
 
 from __future__ import annotations
 
@@ -16,28 +16,34 @@ _real_folder = lru_cache(None)(os.path.realpath)
 
 
 def info_folders() -> dict[str, str]:
-    folders = [os.path.join(site, name) for site in SITES if os.path.isdir(site) for name in os.listdir(site)]
-    return {package_name(folder): folder for folder in folders if folder.endswith(".dist-info")}
+    """Returns the .dist-info folder of each installed package."""
+    folders = {}
+    for site in filter(os.path.isdir, SITES):
+        for name in os.listdir(site):
+            if name.endswith(".dist-info"):
+                folders[_package_name(name)] = os.path.join(site, name)
+    return folders
 
 
-def package_name(info_folder: str) -> str:
-    stem = os.path.basename(info_folder)[: -len(".dist-info")].rpartition("-")[0]
+def _package_name(info_folder: str) -> str:
+    stem = info_folder[: -len(".dist-info")].rpartition("-")[0]
     return re.sub(r"[-_.]+", "-", stem).lower()
 
 
 def owned_files() -> dict[str, dict[str, str]]:
-    """Package -> path -> the recorded hash, which may be empty."""
+    """Returns the paths of each package that has a RECORD, each with its recorded hash, which may be empty."""
     records = {name: os.path.join(folder, "RECORD") for name, folder in info_folders().items()}
-    return {name: _read(record) for name, record in records.items() if os.path.isfile(record)}
+    return {name: _read_record(record) for name, record in records.items() if os.path.isfile(record)}
 
 
-def _read(record: str) -> dict[str, str]:
+def _read_record(record: str) -> dict[str, str]:
     site = os.path.dirname(os.path.dirname(record))
     with open(record, newline="", encoding="utf-8", errors="surrogateescape") as lines:
-        return {located(site, row[0]): "".join(row[1:2]) for row in csv.reader(lines) if row}
+        return {real_path(site, row[0]): "".join(row[1:2]) for row in csv.reader(lines) if row}
 
 
-def located(site: str, path: str) -> str:
+def real_path(site: str, path: str) -> str:
+    """Returns the absolute path for one that is relative to a site-packages."""
     if "./" not in path and not path.startswith("/"):
         return f"{site}/{path}"
     # A layer must name the real place: /usr/local/man, for one, is a link.
@@ -46,7 +52,7 @@ def located(site: str, path: str) -> str:
 
 
 def file_hash(path: str) -> str | None:
-    """As a RECORD writes it. None if there is no such file."""
+    """Returns a file's hash as a RECORD writes it, or None if the file cannot be read."""
     digest = hashlib.sha256()
     try:
         with open(path, "rb", buffering=0) as file:
@@ -58,12 +64,16 @@ def file_hash(path: str) -> str | None:
 
 
 def folders_above(paths: Iterable[str]) -> set[str]:
+    """Returns every folder that contains one of the paths, apart from the root."""
     folders: set[str] = set()
     for path in paths:
-        while (path := path.rpartition("/")[0]) and path not in folders:
-            folders.add(path)
+        folder = path.rpartition("/")[0]
+        while folder and folder not in folders:
+            folders.add(folder)
+            folder = folder.rpartition("/")[0]
     return folders
 
 
 def in_site(path: str) -> bool:
+    """Returns whether a path lies under a site-packages that uv installs into."""
     return any(path.startswith(site + "/") for site in SITES)

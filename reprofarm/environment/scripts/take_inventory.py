@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import platform
 import re
@@ -9,13 +10,14 @@ import sys
 from importlib import metadata
 
 
-def installed(names: list[str] | None = None) -> dict[str, object]:
+def installed_packages(names: list[str] | None = None) -> dict[str, object]:
+    """Returns the version and the requirements of each package. With `names`, it may leave out all others."""
     packages: dict[str, object] = {}
     path = [folder for folder in sys.path if folder]
     searches = [metadata.distributions(path=path)]
     if names is not None and sys.version_info >= (3, 10):  # before that, a name had to be spelled as on disk
         searches = [metadata.distributions(path=path, name=name) for name in names]
-    for distribution in (found for search in searches for found in search):
+    for distribution in itertools.chain.from_iterable(searches):
         fields = distribution.metadata
         if fields and "Name" in fields and "Version" in fields:
             requires = fields.get_all("Requires-Dist") or []
@@ -30,6 +32,6 @@ if __name__ == "__main__":
         "python": sys.executable,
         "python_version": platform.python_version(),
         "platform": " ".join((platform.machine(), *platform.libc_ver())),
-        "packages": installed(),
+        "packages": installed_packages(),
     }
     print("\n" + json.dumps(inventory))

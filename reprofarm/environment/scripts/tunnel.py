@@ -1,7 +1,7 @@
 """Carries many connections over one pair of streams, between a container without a network and the farm.
 
-In the container this file is the main program. It listens on loopback, says on which port, and speaks on its standard
-input and output. The farm runs the same class at the other end.
+In the container this file is the main program. It listens on loopback, reports the port, and sends and receives frames
+on its standard output and input. The farm runs the same class at the other end.
 """
 
 from __future__ import annotations
@@ -15,15 +15,16 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
+# The kinds of frame. TAKEN acknowledges one DATA frame.
 PORT, OPEN, DATA, TAKEN, END, RESET = range(6)
 HEADER = struct.Struct("!BII")  # the kind of frame, the connection's number, and the length of the data
 CHUNK_BYTES = 2**18
-WINDOW = 8  # chunks under way on one connection, so that a slow reader holds up no other
+WINDOW = 8  # unacknowledged chunks on one connection, so that a slow reader does not hold up the others
 MAX_CONNECTIONS = 512
 
 
 def frames_in(chunks: Iterable[bytes]) -> Iterator[tuple[int, int, bytes]]:
-    """Ends early at anything that is not a frame."""
+    """Yields the kind, the connection's number and the data of each frame. Stops at anything that is not a frame."""
     pending = bytearray()
     for chunk in chunks:
         pending += chunk
@@ -41,36 +42,44 @@ def frames_in(chunks: Iterable[bytes]) -> Iterator[tuple[int, int, bytes]]:
 class _Connection:
     def __init__(self, local: socket.socket) -> None:
         self.local = local
-        self.arrived: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        self.room = threading.Semaphore(WINDOW)
+        self.received: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self.window = threading.Semaphore(WINDOW)
 
-    def break_off(self) -> None:
+    def abort(self) -> None:
+        """Shuts the socket down, and wakes both of the connection's threads."""
         with suppress(OSError):
             self.local.shutdown(socket.SHUT_RDWR)
-        self.arrived.put(b"")
+        self.received.put(b"")
         for _ in range(WINDOW):
-            self.room.release()
+            self.window.release()
 
 
 class Tunnel:
+    """One end of the tunnel. `write` sends bytes to the other end."""
+
     def __init__(self, write: Callable[[bytes], object]) -> None:
         self._write = write
-        self._writing = threading.Lock()
+        self._write_lock = threading.Lock()
         self._connections: dict[int, _Connection] = {}
 
     def send(self, kind: int, number: int, data: bytes = b"") -> None:
-        with self._writing:
+        """Sends one frame. Any thread may call it."""
+        with self._write_lock:
             self._write(HEADER.pack(kind, number, len(data)) + data)
 
     def carry(self, number: int, local: socket.socket, *, is_new: bool = False) -> None:
-        """Joins a socket at this end to the connection with that number. `is_new` tells the other end of it."""
-        connection = self._connections[number] = _Connection(local)
+        """Joins a socket at this end to the connection with this number. With `is_new`, the other end opens it too."""
+        connection = _Connection(local)
+        self._connections[number] = connection
         if is_new:
             self.send(OPEN, number)
         threading.Thread(target=self._carry, args=(number, connection), daemon=True).start()
 
     def receive(self, frames: Iterable[tuple[int, int, bytes]], connect: Callable[[], socket.socket] | None) -> None:
-        """Runs until the other end is gone or breaks the rules. `connect` answers each connection that it opens."""
+        """Handles frames until the other end is gone or overruns the window.
+
+        `connect` returns the local socket for each connection that the other end opens. Without it, they are refused.
+        """
         try:
             for kind, number, data in frames:
                 connection = self._connections.get(number)
@@ -79,37 +88,41 @@ class Tunnel:
                         self.carry(number, connect())
                     elif kind == OPEN:
                         self.send(RESET, number)
-                elif connection.arrived.qsize() > WINDOW + 1:
+                elif connection.received.qsize() > WINDOW + 1:
                     return
                 elif kind in (DATA, END):
-                    connection.arrived.put(data)
+                    connection.received.put(data)
                 elif kind == TAKEN:
-                    connection.room.release()
+                    connection.window.release()
                 elif kind == RESET:
-                    connection.break_off()
+                    connection.abort()
         finally:
-            for each in list(self._connections.values()):
-                each.break_off()
+            for open_connection in list(self._connections.values()):
+                open_connection.abort()
 
     def _carry(self, number: int, connection: _Connection) -> None:
         sender = threading.Thread(target=self._send_all, args=(number, connection), daemon=True)
         sender.start()
         try:
-            for data in iter(connection.arrived.get, b""):
+            for data in iter(connection.received.get, b""):
                 connection.local.sendall(data)
                 self.send(TAKEN, number)
             connection.local.shutdown(socket.SHUT_WR)
         except OSError:
             with suppress(OSError):
                 self.send(RESET, number)
-            connection.break_off()
+            connection.abort()
         sender.join()
         connection.local.close()
         del self._connections[number]
 
     def _send_all(self, number: int, connection: _Connection) -> None:
         with suppress(OSError):
-            while connection.room.acquire() and (data := connection.local.recv(CHUNK_BYTES)):
+            while True:
+                connection.window.acquire()
+                data = connection.local.recv(CHUNK_BYTES)
+                if not data:
+                    break
                 self.send(DATA, number, data)
         with suppress(OSError):
             self.send(END, number)
@@ -130,11 +143,13 @@ def _accept(listener: socket.socket, tunnel: Tunnel) -> None:
 
 
 def main() -> None:
+    """Listens on the port in the first argument, or on any if that is 0, until standard input ends."""
     listener = socket.create_server(("127.0.0.1", int(sys.argv[1])), backlog=MAX_CONNECTIONS)
     tunnel = Tunnel(_write_out)
     tunnel.send(PORT, listener.getsockname()[1])
     threading.Thread(target=_accept, args=(listener, tunnel), daemon=True).start()
-    tunnel.receive(frames_in(iter(lambda: os.read(0, CHUNK_BYTES), b"")), None)
+    chunks = iter(lambda: os.read(0, CHUNK_BYTES), b"")
+    tunnel.receive(frames_in(chunks), None)
     os._exit(0)
 
 

@@ -1,1 +1,1 @@
-"""Builds virtual environments, for the process runner."""
+"""Builds virtual environments for the process runner. `builder.py` is the way in."""

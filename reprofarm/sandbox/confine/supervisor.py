@@ -1,85 +1,121 @@
-"""Three processes: the supervisor outside, an init inside, and the command.
+"""Runs one command in new namespaces, as three processes: the supervisor outside, an init inside, and the command.
 
-The plan arrives on a pipe that the farm keeps open. When that closes, because the farm is done or dead, the
-supervisor ends everything and removes the scratch folder.
+The plan arrives as a line of JSON on a pipe that the farm keeps open. When the pipe closes, because the farm is done
+or dead, the supervisor ends every process, and removes the scratch folder if the plan says so.
 """
 
 import json
 import os
+import resource
+import runpy
 import select
+import shutil
 import signal
+import socket
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from . import CANNOT_CONFINE, kernel, namespaces
+from . import CANNOT_CONFINE, kernel
+from .filesystem import SandboxRoot
 
-Plan = Mapping[str, Any]
+Plan = Mapping[str, Any]  # as `Sandbox.start` writes it
 
 
 def main() -> None:
-    lifeline = os.fdopen(int(sys.argv[1]), "rb")
-    plan = json.loads(lifeline.readline() or sys.exit(CANNOT_CONFINE))
-    _exit_with(lambda: _supervise(plan, lifeline.fileno()))
+    """Reads the plan from the file descriptor in the first argument, and exits with the command's exit code."""
+    control_pipe = os.fdopen(int(sys.argv[1]), "rb")
+    line = control_pipe.readline()
+    if not line:
+        sys.exit(CANNOT_CONFINE)
+    plan = json.loads(line)
+    _exit_with(lambda: _supervise(plan, control_pipe.fileno()))
 
 
-def _supervise(plan: Plan, lifeline: int) -> int:
-    kernel.control(kernel.SUBREAPER, 1)
+def remove_folder(folder: str) -> None:
+    """Removes a folder if it exists, including the parts that a command made read-only."""
+    shutil.rmtree(folder, ignore_errors=True)
+    for parent, names, _ in os.walk(folder):
+        for name in names:
+            with suppress(OSError):
+                os.chmod(os.path.join(parent, name), 0o700, follow_symlinks=False)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _exit_with(work: Callable[[], int]) -> NoReturn:
+    """Ends this process with what `work` returns. An OSError is printed, and gives CANNOT_CONFINE."""
+    try:
+        status = work()
+    except OSError as error:
+        print(f"{error.filename or 'confining the command'}: {error.strerror}", file=sys.stderr, flush=True)
+        status = CANNOT_CONFINE
+    os._exit(status)
+
+
+def _wait_for(child: int) -> int:
+    """Returns a child's exit code as a shell gives it, and reaps orphans meanwhile."""
+    while True:
+        pid, status = os.wait()
+        if pid == child:
+            code = os.waitstatus_to_exitcode(status)
+            return code if code >= 0 else 128 - code
+
+
+# The supervisor
+
+
+def _supervise(plan: Plan, control_pipe: int) -> int:
+    kernel.prctl(kernel.SUBREAPER, 1)
     if plan["is_confined"]:
-        namespaces.become_root_of_nothing()
+        _enter_user_namespace()
     if plan["own_pids"]:
         kernel.unshare(kernel.NEW_PIDS)
-    ended, while_alive = os.pipe()
-    if (init := os.fork()) == 0:
-        os.close(lifeline)
-        os.close(ended)
-        _exit_with(lambda: _be_init(plan, while_alive))
-    os.close(while_alive)
-    if ended not in select.select([lifeline, ended], [], [])[0]:
+    # Nothing is written to this pipe. Each end becomes ready when the process that holds the other has ended.
+    supervisor_end, init_end = os.pipe()
+    init = os.fork()
+    if init == 0:
+        os.close(control_pipe)
+        os.close(supervisor_end)
+        _exit_with(lambda: _run_init(plan, init_end))
+    os.close(init_end)
+    ready, _, _ = select.select([control_pipe, supervisor_end], [], [])
+    if supervisor_end not in ready:
         os.kill(init, signal.SIGKILL)
     status = _wait_for(init)
-    _end_orphans()
+    _kill_orphans()
     if plan["removes_scratch"]:
         remove_folder(plan["scratch"])
     return status
 
 
-def _be_init(plan: Plan, while_alive: int) -> int:
-    """When the first process of a PID namespace ends, the kernel ends all the others."""
-    kernel.control(kernel.PARENT_DEATH_SIGNAL, signal.SIGKILL)
-    if select.select([while_alive], [], [], 0)[0]:  # the supervisor died before that took effect
-        return CANNOT_CONFINE
-    kernel.control(kernel.SUBREAPER, 1)
-    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
-    if plan["is_confined"]:
-        namespaces.enter(plan)
-    kernel.control(kernel.DUMPABLE, 0)
-    if (command := os.fork()) == 0:
-        _exit_with(lambda: _execute(plan))
-    return _wait_for(command)
+def _enter_user_namespace() -> None:
+    """Enters a user namespace in which this user is root, as in an image. Real root can do without one."""
+    user = os.geteuid()
+    group = os.getegid()
+    try:
+        kernel.unshare(kernel.NEW_USERS)
+    except OSError:
+        if user != 0:
+            raise
+        return
+    with suppress(FileNotFoundError):
+        _write("/proc/self/setgroups", "deny")
+    _write("/proc/self/uid_map", f"0 {user} 1")
+    _write("/proc/self/gid_map", f"0 {group} 1")
+    # This limit applies only inside the namespace. In a nested one, the command would have capabilities again.
+    with suppress(OSError):
+        _write("/proc/sys/user/max_user_namespaces", "0")
 
 
-def _execute(plan: Plan) -> NoReturn:
-    namespaces.set_limits(plan)
-    if plan["is_confined"]:
-        kernel.keep_only(plan["capabilities"])
-    os.chdir(plan["folder"])
-    os.execve("/usr/bin/env", ["env", "--", *plan["command"]], plan["env"])  # which looks on the plan's PATH
+def _write(path: str, text: str) -> None:
+    with open(path, "w") as file:
+        file.write(text)
 
 
-def _wait_for(child: int) -> int:
-    """Its status as a shell gives it. Reaps orphans meanwhile."""
-    while (ended := os.wait())[0] != child:
-        pass
-    code = os.waitstatus_to_exitcode(ended[1])
-    return code if code >= 0 else 128 - code
-
-
-def _end_orphans() -> None:
-    """Without a PID namespace, the command's descendants come to us one generation at a time."""
-    with suppress(ChildProcessError):
+def _kill_orphans() -> None:
+    """Kills what the command left. Without a PID namespace, each generation becomes our children in turn."""
+    with suppress(ChildProcessError):  # none is left
         while True:
             os.waitpid(-1, os.WNOHANG)
             children = [int(pid) for pid in os.listdir("/proc") if pid.isdecimal() and _parent_of(pid) == os.getpid()]
@@ -91,26 +127,82 @@ def _end_orphans() -> None:
 
 def _parent_of(pid: str) -> int | None:
     with suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb") as file:
-        return int(file.read().rpartition(b")")[2].split()[1])
+        fields_after_name = file.read().rpartition(b")")[2].split()
+        return int(fields_after_name[1])
     return None
 
 
-def remove_folder(folder: str) -> None:
-    """Also what a command made read-only."""
-    import shutil
-
-    shutil.rmtree(folder, ignore_errors=True)
-    for parent, names, _ in os.walk(folder):
-        for path in (os.path.join(parent, name) for name in names):
-            with suppress(OSError):
-                os.chmod(path, 0o700, follow_symlinks=False)
-    shutil.rmtree(folder, ignore_errors=True)
+# The init
 
 
-def _exit_with(work: Callable[[], int]) -> NoReturn:
+def _run_init(plan: Plan, supervisor_pipe: int) -> int:
+    """Starts the command and waits for it. When the first process of a PID namespace ends, the kernel ends the rest."""
+    kernel.prctl(kernel.PARENT_DEATH_SIGNAL, signal.SIGKILL)
+    ready, _, _ = select.select([supervisor_pipe], [], [], 0)
+    if ready:  # the supervisor died before that signal was set
+        return CANNOT_CONFINE
+    kernel.prctl(kernel.SUBREAPER, 1)
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    if plan["is_confined"]:
+        _enter_namespaces(plan)
+    kernel.prctl(kernel.DUMPABLE, 0)
+    command = os.fork()
+    if command == 0:
+        _exit_with(lambda: _execute(plan))
+    return _wait_for(command)
+
+
+def _enter_namespaces(plan: Plan) -> None:
+    has_own_network = plan["network"] != "open"
+    flags = kernel.NEW_MOUNTS | kernel.NEW_HOSTNAME
+    if plan["own_ipc"]:
+        flags |= kernel.NEW_IPC
+    if has_own_network:
+        flags |= kernel.NEW_NETWORK
+    kernel.unshare(flags)
+    socket.sethostname(plan["hostname"])
+    if has_own_network:
+        kernel.bring_up_loopback()
+    if plan["listener"]:
+        _send_listener(*plan["listener"])
+    if plan["network"] == "isolated":
+        _add_interface(plan["interface_script"])
+    SandboxRoot(plan["scratch"]).populate(plan)
+    kernel.leave_keyring()
+
+
+def _send_listener(port: int, channel: int) -> None:
+    """Listens on a port of this network's loopback, and sends the socket to the farm, which is outside it."""
+    with socket.socket(fileno=channel) as farm, socket.create_server(("127.0.0.1", port), backlog=512) as listener:
+        socket.send_fds(farm, [b"."], [listener.fileno()])
+
+
+def _add_interface(script: str) -> None:
     try:
-        status = work()
+        runpy.run_path(script)["main"]()
     except OSError as error:
-        print(f"{error.filename or 'confining the command'}: {error.strerror}", file=sys.stderr, flush=True)
-        status = CANNOT_CONFINE
-    os._exit(status)
+        doing = "making the isolated network, which needs the kernel's veth module (`network: none` does not)"
+        raise OSError(error.errno, error.strerror, doing) from error
+
+
+# The command
+
+
+def _execute(plan: Plan) -> NoReturn:
+    _set_limits(plan)
+    if plan["is_confined"]:
+        kernel.keep_only_capabilities(plan["capabilities"])
+    os.chdir(plan["folder"])
+    os.execve("/usr/bin/env", ["env", "--", *plan["command"]], plan["env"])  # `env` searches the plan's PATH
+
+
+def _set_limits(plan: Plan) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    for limit in (resource.RLIMIT_MEMLOCK, resource.RLIMIT_NOFILE):
+        hard_limit = resource.getrlimit(limit)[1]
+        resource.setrlimit(limit, (hard_limit, hard_limit))
+    max_processes = plan["max_processes"]
+    if max_processes:
+        with suppress(ValueError):  # the host's own limit is lower
+            resource.setrlimit(resource.RLIMIT_NPROC, (max_processes, max_processes))

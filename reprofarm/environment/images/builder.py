@@ -1,0 +1,200 @@
+"""Builds the container image of a setup.
+
+This module names each layer and looks for it in the engine. `layers.py` makes the ones that are missing.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from reprofarm.containers.client import DockerEngine, Image, engine_faults
+from reprofarm.environment.catalogue import BaseImage, find_base
+from reprofarm.environment.images.bases import Bases
+from reprofarm.environment.images.metadata import DEBIAN_SUITE, LAYERS, SKIPPED, cached_inventory, labels_of, own_tags
+from reprofarm.environment.images.prune import TemporaryImages
+from reprofarm.environment.locks.lock import Lock, addressed_pins, read_lock
+from reprofarm.environment.locks.vendor_builds import vendor_build_warnings, vendor_builds
+from reprofarm.environment.model import Environment, PackageInventory
+from reprofarm.environment.patches import FileDiff
+from reprofarm.environment.pipeline import BuildPipeline, BuildSteps, LayerCache, moved_date_notes
+from reprofarm.files import digest
+from reprofarm.progress import Progress
+from reprofarm.scenario.pool import Grant, Pool
+from reprofarm.scenario.schema import Change, Scenario, Setup
+
+if TYPE_CHECKING:
+    from reprofarm.environment.images.layers import Layers
+    from reprofarm.environment.uv import Uv
+
+
+class Builder:
+    """Locks setups and builds their images in one Docker engine. Several threads may use it at once."""
+
+    def __init__(
+        self, engine: DockerEngine, pool: Pool, workspace_images: Path, progress: Progress, grants: Sequence[Grant] = ()
+    ) -> None:
+        """`grants` are those of the runner that the images are for."""
+        self.engine = engine
+        self._pool = pool
+        self._progress = progress
+        self._has_network = "network" in grants
+        self._find_base = partial(find_base, workspace_images=workspace_images, site_references=pool.images)
+        self._temporary_images = TemporaryImages(engine)
+
+    def lock(self, scenario: Scenario, setup: Setup, *, fresh: bool = False, must_write: bool = False) -> Lock:
+        """Returns the setup's lock. With `must_write`, a lock file that cannot be written is a FarmFault."""
+        with engine_faults("resolving packages"):
+            return self._new_pipeline().lock(scenario, setup, fresh=fresh, must_write=must_write)
+
+    def build(self, scenario: Scenario, setup: Setup, change: Change | None = None) -> Environment:
+        """Returns the image of a setup with a change, and builds the layers that are missing.
+
+        Raises Blocked if the setup cannot be built here, and FarmFault if the engine or the index fails.
+        """
+        pipeline = self._new_pipeline()
+        with engine_faults("building the image"):
+            layers = pipeline.build(scenario, setup, change)
+            root_inventory = pipeline.inventory(layers.root)
+            inventory = pipeline.inventory(layers.top)
+        self._temporary_images.add(layers.top, pipeline.cache.built, pipeline.cache.holds)
+        return Environment(
+            image=layers.top["Id"],
+            base=_describe_origin(layers.base, layers.root),
+            python=inventory.python,
+            python_version=inventory.python_version,
+            packages=inventory.versions,
+            lock=layers.lock,
+            toolkit=layers.base.toolkit,
+            user=layers.top["Config"].get("User") or "",
+            built=bool(pipeline.cache.built),
+            notes=(*_image_notes(layers.base, layers.lock, root_inventory, inventory), *layers.notes),
+        )
+
+    def discard(self, environment: Environment) -> None:
+        """Removes the layers that `build` had to make for a step of a search that is over. Never fails.
+
+        A layer stays if another image builds on it, or if a container or another build's caller uses it.
+        """
+        self._temporary_images.discard(environment.image)
+
+    def _new_pipeline(self) -> "ImagePipeline":
+        return ImagePipeline(
+            self.engine, self._find_base, self._pool.wheels, self._progress, has_network=self._has_network
+        )
+
+
+class ImageCache(LayerCache[Image]):
+    """The layers that an engine has, as tagged images."""
+
+    def __init__(self, engine: DockerEngine) -> None:
+        super().__init__()
+        self._engine = engine
+
+    def layer(self, parent: Image, step: str, content: Sequence[object], build: Callable[[str], Image]) -> Image:
+        """Returns the image that a step with this content makes of `parent`. `build` is given its tag."""
+        tag = f"{LAYERS}:{digest(parent['Id'], [step, *content])}"
+        return self.find_or_build(step, tag, build)
+
+    def _find(self, name: str) -> Image | None:
+        return self._engine.image(name)
+
+    def _lock_name(self, name: str) -> str:
+        return digest(self._engine.host, name)
+
+
+class ImagePipeline(BuildPipeline[Image]):
+    """The steps of one build, with an image for each layer."""
+
+    def __init__(
+        self,
+        engine: DockerEngine,
+        find_base: Callable[[str], BaseImage],
+        pool_wheels: Sequence[str],
+        progress: Progress,
+        *,
+        has_network: bool,
+    ) -> None:
+        super().__init__(find_base, pool_wheels, progress)
+        self.cache = ImageCache(engine)
+        self._engine = engine
+        self._has_network = has_network
+        self._loaded_maker: Layers | None = None
+
+    def base_layer(self, base: BaseImage) -> Image:
+        """Returns the base image, which is pulled, bootstrapped or built if the engine lacks it."""
+        image = Bases(self._engine, self._find_base, self._progress, has_network=self._has_network).ensure(base)
+        for tag in own_tags(image):
+            self.cache.holds.take(tag)
+        return image
+
+    def with_apt(self, parent: Image, packages: Sequence[str]) -> Image:
+        """Returns an image that has these Debian packages."""
+        content = [sorted(packages)]
+        return self.cache.layer(parent, "apt", content, lambda tag: self._maker().make_apt(tag, parent, packages))
+
+    def with_packages(self, root: Image, lock: Lock, pins: Sequence[str]) -> Image:
+        """Returns an image that has the lock's packages. Its tag depends on the root, whichever image it is made on."""
+        if not lock.to_install:
+            return root
+        content = [lock.to_install, addressed_pins(pins)]
+        return self.cache.layer(
+            root, "packages", content, lambda tag: self._maker().packages(root).make(tag, lock, pins)
+        )
+
+    def with_build_steps(self, parent: Image, steps: BuildSteps) -> Image:
+        """Returns an image in which the build steps have run."""
+        content = [steps.commands, steps.files_digest(), self._has_network]
+        return self.cache.layer(parent, "build", content, lambda tag: self._maker().make_build(tag, parent, steps))
+
+    def with_patches(self, parent: Image, diffs: Sequence[FileDiff]) -> tuple[Image, str]:
+        """Returns an image with the diffs applied, and the names of the files that were skipped."""
+        image = self.cache.layer(parent, "patch", [diffs], lambda tag: self._maker().make_patch(tag, parent, diffs))
+        return image, labels_of(image)[SKIPPED]
+
+    def inventory(self, layer: Image) -> PackageInventory:
+        """Returns an image's Python and packages. A container is started only the first time."""
+        return cached_inventory(layer) or self._maker().inventory(layer)
+
+    def open_uv(
+        self, root: Image, lock_file: Path, pins: Sequence[str], *, will_install: bool
+    ) -> AbstractContextManager["Uv"]:
+        """Starts uv in a container: on the image that the packages will most likely be installed on, if they will."""
+        if will_install:
+            return self._maker().packages(root).uv_near(partial(read_lock, lock_file), pins)
+        return self._maker().uv(root)
+
+    def close_uv(self) -> None:
+        """Closes the container that resolving and installing shared."""
+        if self._loaded_maker is not None:
+            self._loaded_maker.close()
+
+    def _maker(self) -> "Layers":
+        # Imported here, so that a run whose image exists does not load what only a build needs.
+        from reprofarm.environment.images.layers import Layers
+
+        if self._loaded_maker is None:
+            self._loaded_maker = Layers(self._engine, self._pool_wheels, self._progress, has_network=self._has_network)
+        return self._loaded_maker
+
+
+def _describe_origin(base: BaseImage, root: Image) -> str:
+    """Returns where the base came from, as a result shows it."""
+    suite = labels_of(root).get(DEBIAN_SUITE)
+    if base.bootstrap and suite:
+        python = " with conda-forge's Python" if base.bootstrap.conda else ""
+        return f"Debian {suite}{python}, bootstrapped in place of {base.reference}"
+    return base.reference or f"images/{base.name}/Dockerfile"
+
+
+def _image_notes(base: BaseImage, lock: Lock, before: PackageInventory, after: PackageInventory) -> list[str]:
+    """Returns the warnings about the base, the lock's date, and what the build did to the base's vendor builds."""
+    notes = []
+    if base.note:
+        notes.append(base.note)
+    notes += moved_date_notes(lock)
+    if before != after:
+        builds = vendor_builds(before, base.stack, base.vendor is not None)
+        notes += vendor_build_warnings(builds, before, after, lock)
+    return notes

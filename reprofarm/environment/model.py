@@ -1,0 +1,41 @@
+"""The values that a build produces."""
+
+from reprofarm.environment.catalogue import Toolkit
+from reprofarm.environment.locks.lock import Lock
+from reprofarm.value import Value
+
+
+class Environment(Value, frozen=True):
+    """An image or a virtual environment that is ready to run, and what is in it."""
+
+    image: str  # its id
+    base: str  # where its base came from
+    python: str
+    python_version: str
+    packages: dict[str, str]
+    lock: Lock
+    toolkit: Toolkit | None = None
+    user: str = ""  # the image's default user
+    built: bool = False  # whether this build had to make a layer
+    notes: tuple[str, ...] = ()
+
+
+class InstalledPackage(Value, frozen=True):
+    """The version of an installed package, and its `Requires-Dist` lines."""
+
+    version: str
+    requires: tuple[str, ...] = ()
+
+
+class PackageInventory(Value, frozen=True):
+    """The Python of an image or a virtual environment, and the packages that it has."""
+
+    python: str  # the interpreter's path
+    python_version: str
+    platform: str
+    packages: dict[str, InstalledPackage]
+
+    @property
+    def versions(self) -> dict[str, str]:
+        """The version of each package, by name."""
+        return {name: package.version for name, package in self.packages.items()}

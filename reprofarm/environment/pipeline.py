@@ -1,0 +1,244 @@
+"""The order of a build: base, apt, locked packages, build steps, patches.
+
+Each step gives a layer, which is named by a digest of its parent and its content, and so is built only once.
+`images/builder.py` makes the layers as container images, and `venvs/builder.py` as virtual environments.
+"""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from msgspec.structs import replace
+
+from reprofarm.environment.catalogue import BaseImage
+from reprofarm.environment.locks.lock import Lock, lock_path
+from reprofarm.environment.locks.locking import LockResolver
+from reprofarm.environment.model import PackageInventory
+from reprofarm.environment.patches import FileDiff, parse_patches
+from reprofarm.environment.usage import ImageLocks
+from reprofarm.errors import Blocked
+from reprofarm.files import named_lock
+from reprofarm.progress import Progress
+from reprofarm.scenario.changes import apply_change
+from reprofarm.scenario.folder import folder_digest, own_entries
+from reprofarm.scenario.pins import pin_name
+from reprofarm.scenario.schema import Change, Scenario, Setup
+from reprofarm.scenario.values import apt_alternatives
+from reprofarm.verbose import get_logger
+
+if TYPE_CHECKING:
+    from reprofarm.environment.uv import Uv
+
+logger = get_logger(__name__)
+
+LayerT = TypeVar("LayerT")
+
+_NON_NVIDIA_BUILD = re.compile(r"\+\S*(?:rocm|das|dtk|hip)", re.IGNORECASE)
+_FRAMEWORKS = ("vllm", "sglang", "torch")  # an earlier one installs the later ones that it needs
+
+
+class LayerCache(ABC, Generic[LayerT]):
+    """Finds or builds the layers of one build, and keeps them from being removed for as long as `holds` lives."""
+
+    def __init__(self) -> None:
+        self.built: dict[str, LayerT] = {}  # the layers that this build had to make, by name
+        self.holds = ImageLocks()
+
+    def find_or_build(self, step: str, name: str, build: Callable[[str], LayerT]) -> LayerT:
+        """Returns the layer with this name, and calls `build(name)` if it does not exist.
+
+        If several threads or processes want the same missing layer, one builds it and the others wait.
+        """
+        self.holds.take(name)
+        layer = self._find(name)
+        if layer is not None:
+            logger.debug("%s layer %s: found", step, name)
+            return layer
+        with named_lock(self._lock_name(name)):
+            layer = self._find(name)
+            if layer is not None:
+                logger.debug("%s layer %s: found, after another build made it", step, name)
+                return layer
+            logger.debug("%s layer %s: not found, so building it", step, name)
+            layer = build(name)
+            self.built[name] = layer
+            logger.debug("%s layer %s: built", step, name)
+            return layer
+
+    @abstractmethod
+    def _find(self, name: str) -> LayerT | None:
+        """Returns the layer with this name if it exists and is complete."""
+
+    @abstractmethod
+    def _lock_name(self, name: str) -> str:
+        """Returns the name of the lock that is held while this layer is built."""
+
+
+@dataclass(frozen=True)
+class BuildSteps:
+    """A setup's `build` commands, and the scenario's files that they see."""
+
+    commands: Sequence[str]
+    folder: Path
+    entries: Sequence[Path]
+
+    @classmethod
+    def of(cls, scenario: Scenario, setup: Setup) -> "BuildSteps":
+        """Returns the build steps of a setup."""
+        return cls(setup.build, scenario.folder, own_entries(scenario.folder))
+
+    def files_digest(self) -> str:
+        """Returns a digest of the files. It is a part of the layer's name, so an edit runs the steps again."""
+        return folder_digest(self.folder, self.entries)
+
+
+@dataclass(frozen=True)
+class BuiltLayers(Generic[LayerT]):
+    """What a pipeline made of a setup."""
+
+    base: BaseImage
+    root: LayerT  # the base with its apt packages, for which the pins were resolved
+    top: LayerT  # the layer to run
+    lock: Lock
+    notes: tuple[str, ...]  # warnings about the lock's sources and about the patches
+
+
+class BuildPipeline(ABC, Generic[LayerT]):
+    """Runs the steps of one build in order. A subclass says how each layer is named and made."""
+
+    resolver_class: type[LockResolver] = LockResolver
+
+    def __init__(self, find_base: Callable[[str], BaseImage], pool_wheels: Sequence[str], progress: Progress) -> None:
+        self._find_base = find_base
+        self._pool_wheels = pool_wheels
+        self._progress = progress
+
+    def lock(self, scenario: Scenario, setup: Setup, *, fresh: bool, must_write: bool) -> Lock:
+        """Returns the setup's lock, and writes it if need be. Installs no package of the lock."""
+        base = self._find_base(setup.image)
+        root = self._root_layer(base, setup)
+        path = lock_path(scenario, setup)
+        resolver = self._resolver(base, root, path, setup, will_install=False)
+        return resolver.lock_only(setup, path, fresh=fresh, must_write=must_write)
+
+    def build(self, scenario: Scenario, setup: Setup, change: Change | None) -> BuiltLayers[LayerT]:
+        """Finds or builds every layer of the setup, with the change applied."""
+        changed = apply_change(setup, change) if change else setup
+        base = self._find_base(changed.image)
+        changed = as_nvidia_control(changed, base)
+        diffs = parse_patches(changed.patches)  # first, so that a damaged patch is refused before a long build
+
+        root = self._root_layer(base, changed)
+
+        path = lock_path(scenario, setup)
+        resolver = self._resolver(base, root, path, setup, will_install=True)
+        try:
+            lock = resolver.for_build(path, setup, changed, change.pins if change else ())
+            layer = self.with_packages(root, lock, changed.pins)
+        finally:
+            self.close_uv()
+        notes = list(resolver.notes)
+
+        if changed.build:
+            layer = self.with_build_steps(layer, BuildSteps.of(scenario, changed))
+
+        if diffs:
+            layer, skipped = self.with_patches(layer, diffs)
+            if skipped:
+                notes.append(f"The patch's parts for files that are not installed were skipped: {skipped}.")
+        return BuiltLayers(base, root, layer, lock, tuple(notes))
+
+    def _root_layer(self, base: BaseImage, setup: Setup) -> LayerT:
+        """Returns the layer that packages are resolved for and installed on."""
+        layer = self.base_layer(base)
+        if setup.apt:
+            layer = self.with_apt(layer, [apt_alternatives(need)[0] for need in setup.apt])
+        return layer
+
+    def _resolver(self, base: BaseImage, root: LayerT, path: Path, setup: Setup, *, will_install: bool) -> LockResolver:
+        open_uv = partial(self.open_uv, root, path, setup.pins, will_install=will_install)
+        return self.resolver_class(base, self.inventory(root), open_uv, self._pool_wheels, self._progress)
+
+    @abstractmethod
+    def base_layer(self, base: BaseImage) -> LayerT:
+        """Returns the lowest layer. Raises NoBaseImage if it cannot be had."""
+
+    @abstractmethod
+    def with_apt(self, parent: LayerT, packages: Sequence[str]) -> LayerT:
+        """Returns a layer that has these Debian packages."""
+
+    @abstractmethod
+    def with_packages(self, root: LayerT, lock: Lock, pins: Sequence[str]) -> LayerT:
+        """Returns a layer that has the lock's packages. The pins give the addresses, which a lock never holds."""
+
+    @abstractmethod
+    def with_build_steps(self, parent: LayerT, steps: BuildSteps) -> LayerT:
+        """Returns a layer in which the build steps have run."""
+
+    @abstractmethod
+    def with_patches(self, parent: LayerT, diffs: Sequence[FileDiff]) -> tuple[LayerT, str]:
+        """Returns a layer with the diffs applied, and the names of the files that were skipped as not installed."""
+
+    @abstractmethod
+    def inventory(self, layer: LayerT) -> PackageInventory:
+        """Returns the Python and the packages of a layer."""
+
+    @abstractmethod
+    def open_uv(
+        self, root: LayerT, lock_file: Path, pins: Sequence[str], *, will_install: bool
+    ) -> AbstractContextManager["Uv"]:
+        """Starts uv, to resolve packages for `root`.
+
+        `lock_file` and `pins` are those of the unchanged setup, whose packages are likely to be near the answer.
+        With `will_install`, the session may stay open for `with_packages`, until `close_uv` is called.
+        """
+
+    @abstractmethod
+    def close_uv(self) -> None:
+        """Closes a session that `open_uv` or `with_packages` left open."""
+
+
+def moved_date_notes(lock: Lock) -> list[str]:
+    """Returns a warning if a pin made the resolver move `as_of`."""
+    if not lock.moved_as_of:
+        return []
+    return [f"A pin is newer than `as_of`, which moved up to {lock.moved_as_of}."]
+
+
+def as_nvidia_control(setup: Setup, base: BaseImage) -> Setup:
+    """Returns the setup without other vendors' builds in its snapshot, if it asks for an NVIDIA card.
+
+    Such a run is the control for a bug that was reported on another vendor's stack. Raises Blocked if the image or a
+    pin is another vendor's build, since its "no device found" would look like a difference between the vendors.
+    """
+    if not (setup.hardware and setup.hardware.vendor == "nvidia"):
+        return setup
+    other_vendors_pins = [pin for pin in setup.pins if _NON_NVIDIA_BUILD.search(pin)]
+    if base.vendor not in (None, "nvidia"):
+        raise _not_for_nvidia(f"the image {base.name}", ["--image python-3.12"], setup, other_vendors_pins)
+    if other_vendors_pins:
+        raise _not_for_nvidia(other_vendors_pins[0], [], setup, other_vendors_pins)
+    snapshot = {name: version for name, version in setup.snapshot.items() if "+" not in version or "+cu" in version}
+    if snapshot == setup.snapshot:
+        return setup
+    return replace(setup, snapshot=snapshot)
+
+
+def _not_for_nvidia(culprit: str, flags: list[str], setup: Setup, other_vendors_pins: list[str]) -> Blocked:
+    """Returns the error for another vendor's build, with the flags that would choose a CUDA build."""
+    pins = [pin.partition("+")[0] for pin in other_vendors_pins]
+    reported = [name for name in _FRAMEWORKS if name in setup.snapshot]
+    has_pinned_framework = any(pin_name(pin) in _FRAMEWORKS for pin in setup.pins)
+    if reported and not has_pinned_framework:
+        release = re.split(r"[+]|[.]dev", setup.snapshot[reported[0]])[0]
+        pins.append(f"{reported[0]}=={release}")
+    pin_flags = [f"--pin {pin}" for pin in pins or ["vllm==VERSION"]]
+    example = " ".join([*flags, *pin_flags])
+    return Blocked(
+        f"{culprit} is built for another vendor than NVIDIA", hint=f"name the nearest CUDA build too, such as {example}"
+    )
