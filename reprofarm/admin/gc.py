@@ -103,7 +103,7 @@ def gc(
 ) -> GcResult:
     """Removes the least recently used things down to their budgets.
 
-    It covers this machine's folders, and every Docker engine that runs images for the pool, or for `runner`
+    It covers this machine's folders, and every Docker engine that builds or runs images for the pool, or for `runner`
     if one is named. An engine that fails is reported, and the rest is still done.
     """
     runners = farm.runners(runner)
@@ -149,11 +149,14 @@ def _store(kind: str, runner: str | None, budget: int, trimmed: Trimmed) -> Stor
 
 
 def _engines_of(runners: Sequence[Runner]) -> list[tuple[str, DockerEngine]]:
-    """Returns each engine of the runners once, named after the first that runs on it."""
+    """Returns each engine of the runners once, named after the first that runs on it, or else that builds on it."""
     by_host: dict[str | None, tuple[str, DockerEngine]] = {}
     for runner in runners:
         if runner.run_engine is not None:
             by_host.setdefault(runner.run_engine.host, (runner.config.name, runner.run_engine))
+    for runner in runners:
+        for engine in runner.docker_engines():
+            by_host.setdefault(engine.host, (runner.config.name, engine))
     return list(by_host.values())
 
 

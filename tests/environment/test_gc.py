@@ -3,6 +3,7 @@
 import os
 import time
 from datetime import UTC, datetime
+from gc import collect as collect_garbage
 
 import pytest
 
@@ -155,3 +156,21 @@ def test_a_kernel_cache_goes_once_it_is_long_unused(workspace, engine, monkeypat
     finally:
         for volume in engine.api.volumes(labelled)["Volumes"] or ():
             engine.api.remove_volume(volume["Name"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cluster_engine", ["slurm", "kubernetes"])
+def test_a_pool_of_only_a_cluster_has_its_builders_images_trimmed(workspace, engine, cluster_engine):
+    workspace.pool(runners={"cluster": {"engine": cluster_engine}}, registry="registry.invalid/repro")
+    workspace.scenario("print()", build=[f"echo {workspace.salt} > /made"])
+    scenario = workspace.farm().workspace.scenario(workspace.name)
+    image = workspace.farm().runners()[0].builder.build(scenario, scenario.setups[0]).image
+    collect_garbage()  # the builder holds its images for as long as it lives
+    scope = NOTHING._replace(has_image=lambda candidate: candidate["Id"] == image)
+    try:
+        trimmed = stores(gc(workspace.farm(), Budgets(images=0), scope=scope))["images"]
+        assert (trimmed.runner, trimmed.count) == ("cluster", 1)
+        assert engine.image(image) is None
+    finally:
+        if engine.image(image):
+            engine.api.remove_image(image)
