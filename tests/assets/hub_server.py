@@ -1,4 +1,4 @@
-"""A model hub on loopback that speaks as Hugging Face and as ModelScope, and fails on request."""
+"""A model hub on loopback that has the APIs of Hugging Face and ModelScope, and fails on request."""
 
 import hashlib
 import json
@@ -56,7 +56,7 @@ class HubServer(ThreadingHTTPServer):
             return Reply(404, headers=(("X-Error-Code", code),))
         commit = self.refs[revision]
         if name is None:
-            tree = self._scope_tree(commit) if "/v1/" in seen.path else self._face_tree(commit)
+            tree = self._model_scope_tree(commit) if "/v1/" in seen.path else self._hugging_face_tree(commit)
             return Reply(200, json.dumps(tree).encode())
         if self.redirects and seen.host.startswith("127."):
             return Reply(302, headers=(("Location", f"http://localhost:{self.server_port}{seen.path}"),))
@@ -80,7 +80,7 @@ class HubServer(ThreadingHTTPServer):
         files = self.commits[commit].items()
         return [(name, self.claimed_sizes.get(name, len(content)), _sha256(content)) for name, content in files]
 
-    def _face_tree(self, commit: str) -> object:
+    def _hugging_face_tree(self, commit: str) -> object:
         siblings = [
             {"rfilename": name}
             | ({} if self.names_only else {"size": size, "lfs": {"size": size, "sha256": sha, "pointerSize": 130}})
@@ -88,7 +88,7 @@ class HubServer(ThreadingHTTPServer):
         ]
         return {"id": REPOSITORY, "sha": commit, "siblings": siblings}
 
-    def _scope_tree(self, commit: str) -> object:
+    def _model_scope_tree(self, commit: str) -> object:
         folder = {"Path": "docs", "Type": "tree", "Size": 0, "Sha256": "", "Revision": "0" * 40}
         files = [
             {"Path": name, "Type": "blob", "Size": size, "Sha256": sha, "Revision": commit}

@@ -24,14 +24,14 @@ FILES = {"config.json": b'{"a": 1}', "model.safetensors": WEIGHTS, "docs/说明 
 
 
 class User(Progress):
-    """Fetches from one hub, and keeps what they were told."""
+    """Fetches from one hub, and keeps the progress messages."""
 
     def __init__(self, scheme: str, root: Path) -> None:
         self.address, self.lock, self.models = f"{scheme}:{REPOSITORY}", root / "reported.lock", root / "models"
-        self.told: list[str] = []
+        self.messages: list[str] = []
 
     def note(self, text: str) -> None:
-        self.told.append(text)
+        self.messages.append(text)
 
     detail = note
 
@@ -55,7 +55,7 @@ def hub(monkeypatch: pytest.MonkeyPatch) -> Iterator[HubServer]:
         server.publish(FILES)
         monkeypatch.setenv("HF_ENDPOINT", server.address)
         monkeypatch.setenv("MODELSCOPE_DOMAIN", server.address)
-        monkeypatch.setenv("HF_TOKEN", "hf_stranger")  # keeps a real one away from the test
+        monkeypatch.setenv("HF_TOKEN", "hf_another-user")  # keeps a real one away from the test
         monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
         monkeypatch.setattr(download, "PAUSES", (0.0,))
@@ -83,7 +83,7 @@ def test_a_model_becomes_real_files_that_anyone_can_read(hub: HubServer, user: U
         os.umask(umask)
     assert (asset.revision, content(asset)) == (commit, FILES)
     assert {path.lstat().st_mode for path in (Path(asset.path), *Path(asset.path).rglob("*"))} == {0o40755, 0o100644}
-    assert "3 MB of 3 MB" in user.told
+    assert "3 MB of 3 MB" in user.messages
 
 
 def test_the_pin_outlasts_a_new_commit_and_an_emptied_cache(hub: HubServer, user: User) -> None:
@@ -110,7 +110,7 @@ def test_pinned_and_cached_needs_neither_the_hub_nor_its_client(hub: HubServer, 
     assert (output.strip(), hub.seen) == (f"{asset.path} set()", [])
 
 
-def test_without_leave_to_write_there_is_no_lock_and_still_one_download(hub: HubServer, user: User) -> None:
+def test_without_permission_to_write_there_is_no_lock_and_still_one_download(hub: HubServer, user: User) -> None:
     assert user.fetch(write=False) == user.fetch(write=False)
     assert not user.lock.exists()
     assert hub.downloads.count("model.safetensors") == 1
@@ -119,7 +119,7 @@ def test_without_leave_to_write_there_is_no_lock_and_still_one_download(hub: Hub
 def test_a_lock_that_cannot_be_written_is_a_note(user: User) -> None:
     user.lock = user.lock.parent / "absent" / "reported.lock"
     assert content(user.fetch()) == FILES
-    assert "is not pinned" in user.told[-1]
+    assert "is not pinned" in user.messages[-1]
 
 
 def test_a_branch_is_pinned_to_its_commit(hub: HubServer, user: User) -> None:
@@ -136,7 +136,7 @@ def test_concurrent_farms_download_once(hub: HubServer, user: User) -> None:
 
 
 @pytest.mark.parametrize("ignores_ranges", [False, True])
-def test_an_interrupted_fetch_is_invisible_and_carries_on(hub: HubServer, user: User, ignores_ranges: bool) -> None:
+def test_an_interrupted_fetch_is_invisible_and_is_resumed(hub: HubServer, user: User, ignores_ranges: bool) -> None:
     hub.allowance = 2 * MIB
     with pytest.raises(FarmFault, match="try again"):
         user.fetch()
@@ -147,7 +147,7 @@ def test_an_interrupted_fetch_is_invisible_and_carries_on(hub: HubServer, user: 
     assert [seen.range for seen in hub.seen if "safetensors" in seen.path] == [f"bytes={2 * MIB}-"]
 
 
-def test_a_connection_that_keeps_dropping_still_gets_there(hub: HubServer, user: User) -> None:
+def test_a_connection_that_keeps_dropping_still_completes_the_fetch(hub: HubServer, user: User) -> None:
     hub.drop_after = MIB
     assert content(user.fetch()) == FILES
     assert hub.downloads.count("model.safetensors") == 4
@@ -190,7 +190,7 @@ def test_a_gated_model_needs_a_token_that_is_not_kept(
     log_in(monkeypatch)
     assert content(user.fetch()) == FILES
     kept = b"".join(path.read_bytes() for path in user.lock.parent.rglob("*") if path.is_file())
-    assert TOKEN.encode() not in kept + " ".join(user.told).encode()
+    assert TOKEN.encode() not in kept + " ".join(user.messages).encode()
 
 
 def test_the_token_does_not_follow_a_redirect(hub: HubServer, user: User, monkeypatch: pytest.MonkeyPatch) -> None:
@@ -225,3 +225,16 @@ def test_a_name_cannot_leave_the_folder(hub: HubServer, user: User, name: str) -
 def test_other_addresses_are_refused(hub: HubServer, tmp_path: Path, address: str) -> None:
     with pytest.raises(BadInput, match="not a model's address"):
         fetch_assets([address], tmp_path / "reported.lock", may_write_lock=True, progress=Progress())
+
+
+def test_the_log_shows_each_request_and_cache_hit_but_no_token(
+    hub: HubServer, user: User, monkeypatch: pytest.MonkeyPatch, caplog: pytest.LogCaptureFixture
+) -> None:
+    caplog.set_level("DEBUG", "reprofarm")
+    hub.redirects = True
+    log_in(monkeypatch)
+    user.fetch()
+    user.fetch()
+    assert f"GET {hub.address}/" in caplog.text
+    assert all(text in caplog.text for text in ("HTTP 302", "HTTP 200", f"cache hit for {user.address}"))
+    assert TOKEN not in caplog.text

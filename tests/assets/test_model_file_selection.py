@@ -2,7 +2,7 @@
 
 import pytest
 
-from reprofarm.environment.assets.selection import worth_fetching
+from reprofarm.environment.assets.listing import worth_fetching
 
 
 @pytest.mark.parametrize(

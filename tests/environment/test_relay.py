@@ -60,6 +60,33 @@ def test_a_login_goes_only_to_its_index_and_a_file_behind_redirects_is_fetched_o
     assert [request.headers["Authorization"] for request in store.requests] == [None]
 
 
+def test_the_log_shows_requests_cache_hits_and_refusals_but_no_login(index, monkeypatch, caplog):
+    caplog.set_level("DEBUG", "reprofarm")
+    content = os.urandom(1000)
+    link = f'<a href="/a-1-py3-none-any.whl?key=s1gnature#sha256={hashlib.sha256(content).hexdigest()}">a</a>'
+
+    def answer(request):
+        if ".whl" in request.path:
+            return 200, {}, content
+        return 200, {"Content-Type": "text/html"}, link.encode()
+
+    with web_server(answer) as server, web_server(answer) as other:
+        monkeypatch.setenv(
+            "PIP_INDEX_URL", server.address.replace("//", f"//someone:{PASSWORD}@") + "/t0kenInThePath/simple"
+        )
+        with relay_on_loopback() as relay:
+            _, address = first_file(relay, "a")
+            requests.get(address)
+            requests.get(address)
+            requests.get(f"{relay.address}/mirror/unknown/x")
+            requests.get(f"{other.address}/x?key=s1gnature", proxies={"http": relay.address})
+    assert f"GET {server.address}/<hidden>/simple/a/ (signed in): HTTP 200" in caplog.text
+    assert f"cache hit for {server.address}/a-1-py3-none-any.whl" in caplog.text
+    assert "refused GET /mirror/unknown/x: it was not offered" in caplog.text
+    assert f"refused GET {other.address}/x: a build without `network`" in caplog.text
+    assert not any(secret in caplog.text for secret in ("someone", PASSWORD, "s1gnature", "t0ken"))
+
+
 def test_other_content_than_the_listed_is_never_cached_under_the_listed_hash(index):
     index.add("a", "1")
     [(name, real)] = index.files.items()

@@ -1,1 +1,6 @@
-"""How a build gets its packages without a network, a password or a shared cache: the farm fetches for it."""
+"""The relay: an HTTP server through which the farm fetches packages for a build.
+
+A build runs untrusted code, so it gets no network, no login and no shared cache. It sees only the relay, on its own
+loopback. `routes` decides what it may fetch, `sources` reads the indexes, `upstream` makes the requests with the
+host's logins, and `downloads` caches the files.
+"""

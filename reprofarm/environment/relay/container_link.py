@@ -1,14 +1,16 @@
-"""Joins a container to its relay, over the standard input and output of its main process."""
+"""Connects a build container to its relay, over the standard input and output of its main process."""
 
 import socket
 import threading
-from contextlib import suppress
 
 from reprofarm.containers.container import STDOUT, Container
 from reprofarm.environment.inventory import script
 from reprofarm.environment.relay.routes import USUAL_PORT, Relay
 from reprofarm.environment.scripts.tunnel import PORT, Tunnel, frames_in
 from reprofarm.errors import FarmFault
+from reprofarm.verbose import get_logger
+
+logger = get_logger(__name__)
 
 _START_SECONDS = 120
 # Without `site`, so that no installed package's start-up code runs or prints.
@@ -25,25 +27,27 @@ class NoListener(FarmFault):
 
 
 def listening_command(python: str | None, network: str) -> list[str]:
-    """The container's main process, which also ends it when the farm hangs up."""
-    port = str(USUAL_PORT if network in ("none", "bridge") else 0)
+    """Returns the container's main command, which listens for the build and exits when the farm disconnects."""
+    # On a network that it shares, the usual port may be taken, and 0 asks for any free one.
+    port = USUAL_PORT if network in ("none", "bridge") else 0
     if python:
-        return [python, "-I", "-S", "-B", "-c", script("tunnel"), port]
-    return ["/bin/sh", "-c", _WITH_ANY_PYTHON, "sh", script("tunnel"), port]
+        return [python, "-I", "-S", "-B", "-c", script("tunnel"), str(port)]
+    return ["/bin/sh", "-c", _WITH_ANY_PYTHON, "sh", script("tunnel"), str(port)]
 
 
 class ContainerLink:
-    """Lasts as long as the container's stream."""
+    """Passes each connection that is made in a container to the relay, until the container's output ends."""
 
     def __init__(self, container: Container, relay: Relay) -> None:
-        self._container, self._relay = container, relay
+        self._container = container
+        self._relay = relay
         self._port: int | None = None
-        self._has_spoken = threading.Event()
+        self._started_or_ended = threading.Event()
         relay.find_port = self._await_port
         threading.Thread(target=self._serve, daemon=True).start()
 
     def _await_port(self) -> int:
-        self._has_spoken.wait(_START_SECONDS)
+        self._started_or_ended.wait(_START_SECONDS)
         if self._port is None:
             raise NoListener("the build container's Python did not start, so the build cannot reach the index")
         return self._port
@@ -51,15 +55,19 @@ class ContainerLink:
     def _serve(self) -> None:
         frames = frames_in(data for stream, data in self._container.output() if stream == STDOUT)
         try:
-            with suppress(OSError, ValueError, StopIteration):  # the container is gone
-                kind, port, _ = next(frames)
-                self._port = port if kind == PORT else None
-                self._has_spoken.set()
-                Tunnel(self._container.send).receive(frames, self._connect)
+            kind, port, _ = next(frames)
+            if kind == PORT:
+                logger.debug("the build container reaches the relay on its port %d", port)
+                self._port = port
+            self._started_or_ended.set()
+            Tunnel(self._container.send).receive(frames, self._connect)
+        except (OSError, ValueError, StopIteration) as error:
+            logger.debug("the build container's connection to the relay ended: %r", error)
         finally:
-            self._has_spoken.set()
+            self._started_or_ended.set()
 
     def _connect(self) -> socket.socket:
-        ours, relays = socket.socketpair()
-        self._relay.serve(relays)
-        return ours
+        """Returns a new connection to the relay."""
+        tunnel_end, relay_end = socket.socketpair()
+        self._relay.serve(relay_end)
+        return tunnel_end

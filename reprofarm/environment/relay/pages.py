@@ -1,4 +1,4 @@
-"""An index's list of files: reading it as JSON (PEP 691) or as HTML (PEP 503), and writing it again."""
+"""Reads and writes an index's list of files, as JSON (PEP 691) or as HTML (PEP 503)."""
 
 import re
 from collections.abc import Sequence
@@ -22,6 +22,8 @@ _TITLE_OF_A_LIST = re.compile(r"links for|index of|directory listing|simple (pac
 
 
 class ListedFile(Value, frozen=True, rename="kebab", omit_defaults=True, kw_only=True):
+    """One file on a page, with the fields of PEP 691."""
+
     filename: str
     url: str  # as written, and so perhaps relative to its page
     hashes: dict[str, str] | None = None
@@ -33,60 +35,76 @@ class ListedFile(Value, frozen=True, rename="kebab", omit_defaults=True, kw_only
 
     @property
     def sha256(self) -> str | None:
+        """The file's hash, if the page lists a valid one."""
         return valid_sha256((self.hashes or {}).get("sha256"))
 
+    @property
+    def metadata_sha256(self) -> str | None:
+        """The hash of its metadata file, if the page lists a valid one."""
+        if isinstance(self.core_metadata, dict):
+            return valid_sha256(self.core_metadata.get("sha256"))
+        return None
 
-class Page(Value, frozen=True):
+
+class IndexPage(Value, frozen=True):
+    """The files that one page or folder lists."""
+
     files: list[ListedFile]
     address: str = ""  # what its files' addresses are relative to
 
 
 def valid_sha256(text: str | None) -> str | None:
-    """It becomes a file's name, so nothing else may pass for one."""
-    return text.lower() if text and _SHA256.fullmatch(text) else None
+    """Returns a SHA-256 in lower case, or None for any other text. The check matters, as it becomes a file's name."""
+    if text and _SHA256.fullmatch(text):
+        return text.lower()
+    return None
 
 
 def version_of(filename: str, package: str) -> Version | None:
-    """The version in a file's name, or None if the file is not one of the package with this canonical name."""
-    found = _file_names_of(package).fullmatch(filename)
-    return _parsed(found[1] or found[2]) if found else None
+    """Returns the version in a file's name, or None if it is not a file of the package with this canonical name."""
+    match = _file_name_pattern(package).fullmatch(filename)
+    if not match:
+        return None
+    return _parse_version(match[1] or match[2])
 
 
 # These two are cached, as a page can list tens of thousands of files.
 @lru_cache
-def _file_names_of(package: str) -> re.Pattern[str]:
+def _file_name_pattern(package: str) -> re.Pattern[str]:
     name = "[-_.]+".join(map(re.escape, package.split("-")))
     return re.compile(rf"{name}-(?:([^-]+)-.+\.whl|(.+)\.(?:tar\.gz|tar\.bz2|tgz|zip))", re.IGNORECASE)
 
 
 @lru_cache
-def _parsed(version: str) -> Version | None:
+def _parse_version(version: str) -> Version | None:
     try:
         return Version(version)
     except InvalidVersion:
         return None
 
 
-def read_page(content: bytes, content_type: str, address: str) -> Page:
-    """Raises BadAnswer if the content is not a list of files."""
+def read_page(content: bytes, content_type: str, address: str) -> IndexPage:
+    """Parses the page that was fetched from `address`. Raises BadAnswer if it is not a list of files."""
     if "json" in content_type:
         try:
-            return Page(msgspec.json.decode(content, type=Page).files, address)
+            return IndexPage(msgspec.json.decode(content, type=IndexPage).files, address)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise BadAnswer(f"its list of files cannot be read: {error}") from None
-    links = _Links()
+            raise BadAnswer(f"its list of files cannot be read: {error}") from error
+    links = _LinkParser()
     links.feed(content.decode(errors="replace"))
     links.close()
     if not links.files and not links.is_an_empty_list(address):
         raise BadAnswer(WEB_PAGE)
-    return Page(links.files, urljoin(address, links.base))
+    return IndexPage(links.files, urljoin(address, links.base))
 
 
 def as_json(name: str, files: Sequence[ListedFile]) -> bytes:
+    """Returns a project's page in JSON."""
     return msgspec.json.encode({"meta": {"api-version": "1.0"}, "name": name, "files": files})
 
 
 def as_html(files: Sequence[ListedFile]) -> bytes:
+    """Returns a page of links to the files."""
     return "\n".join(["<!DOCTYPE html>", "<html><body>", *map(_link, files), "</body></html>"]).encode()
 
 
@@ -102,8 +120,8 @@ def _link(file: ListedFile) -> str:
     return f"<a {written}>{escape(file.filename)}</a><br>"
 
 
-class _Links(HTMLParser):
-    """Collects a page's links to package files, and what tells an empty list from any other page."""
+class _LinkParser(HTMLParser):
+    """Collects a page's links to package files, and the signs that separate an empty list from any other page."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -114,14 +132,15 @@ class _Links(HTMLParser):
         self._leads_elsewhere = False
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        given = {name: value or "" for name, value in attrs}
-        if tag == "a" and (file := _linked_file(given)):
+        attributes = {name: value or "" for name, value in attrs}
+        file = _linked_file(attributes) if tag == "a" else None
+        if file:
             self.files.append(file)
         elif tag == "base":
-            self.base = given.get("href", "")
-        elif tag == "meta" and given.get("name") == "pypi:repository-version":
+            self.base = attributes.get("href", "")
+        elif tag == "meta" and attributes.get("name") == "pypi:repository-version":
             self._states_its_format = True
-        elif tag in ("form", "script", "iframe") or given.get("http-equiv", "").lower() == "refresh":
+        elif tag in ("form", "script", "iframe") or attributes.get("http-equiv", "").lower() == "refresh":
             self._leads_elsewhere = True
 
     def handle_data(self, data: str) -> None:
@@ -129,6 +148,7 @@ class _Links(HTMLParser):
             self._words += data.split()
 
     def is_an_empty_list(self, address: str) -> bool:
+        """Returns whether a page without links to files is an index's, and not a sign-in page or the like."""
         if self._states_its_format or _TITLE_OF_A_LIST.search(" ".join(self._words)):
             return True
         project = address.rstrip("/").rpartition("/")[2]
@@ -155,6 +175,8 @@ def _linked_file(attributes: dict[str, str]) -> ListedFile | None:
 
 
 def _hash_in(text: str) -> dict[str, str]:
-    """From text such as `sha256=abc`."""
-    found = re.match(r"(\w+)=([0-9a-fA-F]+)", text)
-    return {found[1]: found[2]} if found else {}
+    """Returns the hash in text such as `sha256=abc`, under the name of its algorithm."""
+    match = re.match(r"(\w+)=([0-9a-fA-F]+)", text)
+    if not match:
+        return {}
+    return {match[1]: match[2]}
