@@ -1,10 +1,12 @@
 """The relay, asked over HTTP as a build asks it. No engine is needed."""
 
 import hashlib
+import http.client
 import os
 import socket
 import threading
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from urllib.parse import urlsplit
 
 import pytest
 import requests
@@ -111,6 +113,25 @@ def test_only_what_was_offered_is_served(index):
             requests.get(other.address.replace("http", "https"), proxies={"https": relay.address})
         assert relay.take_troubles() == ("", (f"127.0.0.1:{other.server_port}", "127.0.0.1"))
     assert (other.requests, index.requests) == ([], [])
+
+
+def test_a_query_does_not_hide_a_step_out_of_a_mirror(index):
+    with web_server(lambda _: (200, {}, b"a list of folders")) as mirror, relay_on_loopback() as relay:
+        offered = urlsplit(relay.offer("mirror", f"{mirror.address}/site/debian"))
+        # Unlike requests, this client sends a path as it is written.
+        with closing(http.client.HTTPConnection(offered.netloc)) as connection:
+            connection.request("GET", f"{offered.path}..?sort=name")
+            assert connection.getresponse().status == 404
+    assert mirror.requests == []
+
+
+@pytest.mark.parametrize("location", ["http://127.0.0.1:port/a/", "http://[/a/"])
+def test_a_redirect_to_a_malformed_address_is_the_sources_fault(index, location):
+    with (
+        web_server(lambda _: (302, {"Location": location}, b"")) as server,
+        pytest.raises(BadAnswer, match="malformed"),
+    ):
+        Sources().page(f"{server.address}/simple/a/")
 
 
 def test_the_relay_signs_in_to_the_hosts_proxy_for_a_granted_build(index, monkeypatch):

@@ -272,7 +272,7 @@ class _RelayHandler(HttpHandler):
             self._serve_file(key, is_metadata=unquote(rest).endswith(".metadata"))
         elif address is None:
             self._refuse("it was not offered to the build")
-        elif ".." in unquote(rest).split("/"):
+        elif ".." in re.split(r"[/?#]", unquote(rest)):
             self._refuse("its path leads out of what was offered")
         elif kind == "index" and self.is_read_only and re.fullmatch(NAME, project):
             self._serve_page(project_page(address, project), project)

@@ -132,7 +132,7 @@ class Upstream:
                     return
             finally:
                 _release(response)
-            address = urljoin(address, location)
+            address = _redirect_target(address, location)
         raise BadAnswer("it redirects without end")
 
     def connect(self, host: str, port: int) -> socket.socket:
@@ -257,6 +257,16 @@ def require_success(response: BaseHTTPResponse) -> None:
 def is_missing(response: BaseHTTPResponse) -> bool:
     """Returns whether the server said that it has no such page or file."""
     return response.status in (404, 410)
+
+
+def _redirect_target(address: str, location: str) -> str:
+    """Returns the address that a redirect leads to. Raises BadAnswer if it is malformed."""
+    try:
+        target = urljoin(address, location)
+        origin_of(target)  # checks its port
+    except ValueError:
+        raise BadAnswer("it redirects to a malformed address") from None  # the cause could quote a login
+    return target
 
 
 def _connect_through_proxy(proxy: SplitResult, host: str, port: int) -> socket.socket:
