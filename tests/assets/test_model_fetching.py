@@ -128,6 +128,15 @@ def test_a_branch_is_pinned_to_its_commit(hub: HubServer, user: User) -> None:
     assert read_lock(user.lock) == Lock(assets={f"{user.address}@refs/pr/1": commit})
 
 
+def test_a_mirror_that_answers_with_another_commit_than_the_pinned_is_noted(hub: HubServer, user: User) -> None:
+    user.address = f"hf:{REPOSITORY}"  # ModelScope does not say which commit it lists
+    pinned = user.fetch().revision
+    shutil.rmtree(user.models)
+    newer = hub.publish({"config.json": b"newer"}, pinned)
+    assert user.fetch().revision == newer
+    assert f"The hub gave {newer} for {user.address}, not the commit {pinned} that was asked for." in user.messages
+
+
 def test_concurrent_farms_download_once(hub: HubServer, user: User) -> None:
     with ThreadPoolExecutor(4) as farms:
         [asset] = set(farms.map(user.fetch, [""] * 4))

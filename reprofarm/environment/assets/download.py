@@ -14,7 +14,14 @@ from filelock import FileLock
 from msgspec.structs import replace
 
 from reprofarm.environment.assets.hubs import Hub, hub_of
-from reprofarm.environment.assets.listing import USE_ANOTHER_DISK, Model, ModelListing, RemoteFile, check_listing
+from reprofarm.environment.assets.listing import (
+    USE_ANOTHER_DISK,
+    Model,
+    ModelListing,
+    RemoteFile,
+    check_listing,
+    is_commit,
+)
 from reprofarm.errors import Blocked, FarmFault
 from reprofarm.files import human_size
 from reprofarm.progress import Progress
@@ -37,6 +44,10 @@ def download_model(model: Model, cache: Path, progress: Progress) -> Path:
     check_listing(model, listing)
     if not listing.files:
         raise hub.missing_error(model)
+    if is_commit(model.revision) and listing.commit != model.revision:  # as from a mirror that keeps one revision
+        progress.note(
+            f"The hub gave {listing.commit} for {model.name}, not the commit {model.revision} that was asked for."
+        )
     folder = model.folder_in(cache) / listing.commit
     if folder.is_dir():
         logger.debug("cache hit for %s: %s", model.name, folder)
