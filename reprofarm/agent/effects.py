@@ -26,7 +26,7 @@ class _Package(NamedTuple):
 class ChangeCheck:
     """Checks one change against the traces of a run. Create it before the launch, which may install packages.
 
-    The Python hook must be told to record `variables` and `modules`.
+    Pass its `variables` and `modules` to `Tracing.install`.
     """
 
     def __init__(self, change: ChangeSpec, launch: str, workdir: str) -> None:

@@ -52,7 +52,7 @@ def agent_command(python: str) -> list[str]:
 def bundle(
     job: Job,
     token: str,
-    settings: AgentSettings | Mapping[str, Any],
+    settings: AgentSettings,
     *,
     main: str | None = None,
     extra: Mapping[str, Any] | None = None,
@@ -61,9 +61,6 @@ def bundle(
 
     `main` is the source of a module to run in place of the agent's own, and `extra` has further keys of its job.
     """
-    if not isinstance(settings, AgentSettings):
-        extra = {key: value for key, value in settings.items() if key not in AgentSettings.__struct_fields__}
-        settings = AgentSettings(**{key: value for key, value in settings.items() if key not in extra})
     sources = _sources()
     if main:
         sources = {**sources, "reprofarm.agent.main": main}
@@ -125,15 +122,6 @@ def _possible_modules(patch: str) -> list[str]:
         for part in path.split("/")[:depth]:
             names.add(part.removesuffix(".py"))
     return sorted(filter(str.isidentifier, names))
-
-
-def moved_to(root: str) -> dict[str, Any]:
-    """Returns the dictionary form of `AgentSettings.root`."""
-    return {"root": root}
-
-
-def agent_bytecode(python_version: str) -> None:
-    """Does nothing: the agent is sent as source."""
 
 
 @cache

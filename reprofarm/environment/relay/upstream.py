@@ -255,7 +255,7 @@ def require_success(response: BaseHTTPResponse) -> None:
 
 
 def is_missing(response: BaseHTTPResponse) -> bool:
-    """Returns whether the server said that it has no such page or file."""
+    """Returns whether the server has no such page or file."""
     return response.status in (404, 410)
 
 
