@@ -62,7 +62,7 @@ class ScenarioRun:
             now = self._running_time()
             self.processes.reap()
             if self.log.bug_seen.is_set() and not self._decided_at_the_end:
-                if self._ends_within(DRAIN_SECONDS):
+                if self._is_over() or self._ends_within(DRAIN_SECONDS):
                     return "exit"
                 return "bug-seen"
             if self.log.problem:
