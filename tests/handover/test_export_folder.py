@@ -279,3 +279,13 @@ def test_an_error_body_is_no_success(workspace, out, no_engine, server):
     export(workspace, out)
     driven = drive(out)
     assert (driven.returncode, "answered with an error" in driven.stdout) == (2, True)
+
+
+def test_the_exported_patch_tools_run_without_reprofarm(workspace, out, no_engine):
+    diff = "--- a/absent_tool/a.py\n+++ b/absent_tool/a.py\n@@ -1 +1 @@\n-old\n+new\n"
+    workspace.scenario(files={"fix.diff": diff}, fixes={"patched": {"patch": "fix.diff"}})
+    export(workspace, out, fix="patched")
+    (code,) = re.findall(r"-c '(from patching[^']*)' patch.json", (out / "tools/setup.sh").read_text())
+    command = [sys.executable, "-E", "-S", "-B", "-c", code, "patch.json"]
+    patched = subprocess.run(command, cwd=out / "tools", capture_output=True, text=True)
+    assert patched.stderr.startswith("The patch does not apply"), patched.stderr

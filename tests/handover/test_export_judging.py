@@ -120,9 +120,10 @@ METRIC = {"metric": {"regex": "([0-9.]+) tokens", "below": 10}}
         ("import time; print('step 12', end=''); time.sleep(60)", {"bug": {"regex": r"step \d+"}}, 1),
         (WARNS, {"expect": {"healthy": {"log": "served"}}}, 0),
         ("print('nothing was measured')", {"bug": METRIC}, 2),
-        ("print('3.5 tokens/s')", {"bug": METRIC}, 1),
+        ("print('3.5 tokens/s'); assert False", {"bug": METRIC}, 1),
+        ("print('3.5 tokens/s'); int('x')", {"bug": METRIC}, 2),
     ],
-    ids=["gpu-fault", "exit-message", "exit-in-a-pipe", "stopped-early", "survived", "no-metric", "metric"],
+    ids=["gpu-fault", "exit-message", "exit-in-a-pipe", "stopped-early", "survived", "no-metric", "metric", "crash"],
 )
 def test_an_exported_case_is_run_and_judged(export, script, keys, code):
     out = export(script, **{"launch": f"{sys.executable} main.py", **keys})

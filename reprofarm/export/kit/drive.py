@@ -43,6 +43,7 @@ SHOW_PIPE_CODES = """trap 'echo "[repro] exit codes of the last pipe: ${PIPESTAT
 # 141 is SIGPIPE, which `| head` gives a healthy program.
 FAILED_IN_A_PIPE = re.compile(r"exit codes of the last pipe:(?: \d+)*? (?!0 |141 )(\d+) ")
 ROUTINE_LINE = re.compile(r"\b(?:DEBUG|INFO|WARN|WARNING)\b")
+BAD_ENDINGS = {"exception", "message", "signal", "exit", "hang"}
 DECIDED_AT_THE_END = {"exit", "signal", "hang", "metric", "status", "reply"}
 
 
@@ -321,10 +322,26 @@ class CaseJudge:
             held["hang"] = self._ending.hung
         if "status" in expected:
             held["status"] = expected["status"] in self._ending.statuses
+        if held.get("metric") and not BAD_ENDINGS & expected.keys():
+            held["metric"] = not self._was_cut_short()
         key = error_key(expected)
         if key and self._survived_the_error():
             held[key] = False
         return held
+
+    def _was_cut_short(self) -> bool:
+        """Says whether the run crashed or hung, so that its last figure may not be its final one.
+
+        A benchmark that asserts its result, or only exits with a code, has come to its end.
+        """
+        if self._ending.hung or self._logged("gpu-fault") or self._logged("signal"):
+            return True
+        if not self._exit_code:
+            return False
+        cause = root_cause([failure for failure in self._scan.failures if failure.role not in ("survived", "handled")])
+        if cause:
+            return cause.type != "AssertionError"
+        return self._exit_code > 128  # a signal ended it
 
     def _survived_the_error(self) -> bool:
         """Says whether the expected error was only a warning, in a run that went on to log its success."""
