@@ -48,6 +48,7 @@ def farm(archive):
 def test_filters_narrow_the_grid_and_live_in_the_address(page, farm):
     visit(page, farm)
     assert rows(page) == ["Beta 显存不足", "Alpha", "Gamma"]
+    assert page.locator("#grid th:has(.o-open-bug) a").all_text_contents() == ["Alpha"]
     change = page.locator("#changes li")
     assert all(words in change.text_content() for words in ("clean", "reproduced", "unexpected", "stand-in", "next"))
     assert change.bounding_box()["y"] < page.locator("#grid").bounding_box()["y"]
