@@ -25,6 +25,7 @@ from urllib.parse import urljoin
 
 from reprofarm.agent.completion import NoReply, broken_tool_call, check_answer, has_nan, replies_in
 from reprofarm.agent.web import TROUBLES, answers, request
+from reprofarm.logs.conditions import decided_at_the_end
 from reprofarm.logs.failures import Failure, Scan, root_cause, scan
 from reprofarm.logs.matching import LogMatch, error_key, match_scan, matching_errors
 from reprofarm.logs.patterns import SearchFailed
@@ -44,7 +45,6 @@ SHOW_PIPE_CODES = """trap 'echo "[repro] exit codes of the last pipe: ${PIPESTAT
 FAILED_IN_A_PIPE = re.compile(r"exit codes of the last pipe:(?: \d+)*? (?!0 |141 )(\d+) ")
 ROUTINE_LINE = re.compile(r"\b(?:DEBUG|INFO|WARN|WARNING)\b")
 BAD_ENDINGS = {"exception", "message", "signal", "exit", "hang"}
-DECIDED_AT_THE_END = {"exit", "signal", "hang", "metric", "status", "reply"}
 
 
 def say(text: str) -> None:
@@ -70,7 +70,7 @@ class Launch:
         self.ending = Ending()
         self.failure_seen = threading.Event()  # a program may log the failure and then never end
         self._watcher = None
-        if not DECIDED_AT_THE_END & case["failure"].keys():
+        if not decided_at_the_end(case["failure"]):
             self._watcher = BugWatcher(case["failure"], ignores_warnings="success" in case)
         self._output = bytearray()
         self._env = environment(case)
