@@ -25,7 +25,7 @@ _FALLBACK_RUNNER = RunnerConfig("process", "process")
 class Farm:
     """A workspace's scenarios, the runners of its pool, and its stored results.
 
-    Pass a farm to `repro`, `verify` or `matrix`. Creating one reads no file and contacts no machine. The pool file is
+    Pass a farm to `repro`, `verify` or `matrix`. Creating one builds nothing and contacts no machine. The pool file is
     read once, on first use, and each runner remembers the hardware that it found. So create a new farm after the pool
     has changed.
 
