@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from reprofarm.environment.catalogue import find_base
-from reprofarm.environment.locks.resolver import lock_path
+from reprofarm.environment.locks.lock import lock_path
 from reprofarm.errors import BadInput
 from reprofarm.files import digest
 from reprofarm.scenario.folder import folder_digest

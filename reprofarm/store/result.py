@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
-from reprofarm.environment.builder import Environment
+from reprofarm.environment.model import Environment
 from reprofarm.files import digest
 from reprofarm.hardware.devices import Device
 from reprofarm.scenario.schema import Change, Setup

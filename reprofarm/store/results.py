@@ -21,8 +21,7 @@ import msgspec
 
 from reprofarm.errors import BadInput, FarmFault
 from reprofarm.files import digest, write_atomically
-from reprofarm.scenario.folder import ScenarioFiles, own_entries, with_unix_line_endings
-from reprofarm.scenario.layout import FILE_NAMES
+from reprofarm.scenario.folder import FILE_NAMES, ScenarioFiles, own_entries, with_unix_line_endings
 from reprofarm.scenario.messages import quoted
 from reprofarm.scenario.schema import Scenario
 from reprofarm.store.inputs import RunInputs

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_version
 
-from reprofarm.environment.builder import Environment
 from reprofarm.environment.locks.vendor_builds import allows
+from reprofarm.environment.model import Environment
 from reprofarm.scenario.pins import canonical_name, pin_name
 from reprofarm.scenario.schema import Change, Healthy
 from reprofarm.store.result import Result

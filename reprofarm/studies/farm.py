@@ -4,7 +4,7 @@ import os
 import threading
 from functools import cached_property
 
-from reprofarm.containers.presence import why_no_engine
+from reprofarm.containers.client import why_no_engine
 from reprofarm.errors import BadInput
 from reprofarm.progress import Progress
 from reprofarm.runners.base import Runner

@@ -7,15 +7,15 @@ from msgspec.structs import replace
 
 from reprofarm.errors import BadInput
 from reprofarm.files import write_atomically
-from reprofarm.scenario.choice import setups_with_fix
 from reprofarm.scenario.schema import Change
+from reprofarm.scenario.workspace import setups_with_fix
 from reprofarm.store.result import Summary
 from reprofarm.studies.farm import Farm
 from reprofarm.studies.placement import Candidate, place
 from reprofarm.studies.repro import combined_change
 from reprofarm.studies.run_counts import RunCounts, summarize
 from reprofarm.studies.trial import Trial
-from reprofarm.verdict.recorded import Recorded
+from reprofarm.verdict.replies.reference import Recorded
 from reprofarm.verdict.reply_checks import replies_of
 
 

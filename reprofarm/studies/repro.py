@@ -2,8 +2,8 @@
 
 from reprofarm.errors import BadInput
 from reprofarm.scenario.changes import merge_changes
-from reprofarm.scenario.choice import setups_with_fix
 from reprofarm.scenario.schema import Change, Setup
+from reprofarm.scenario.workspace import setups_with_fix
 from reprofarm.store.result import Summary
 from reprofarm.studies.farm import Farm
 from reprofarm.studies.placement import Candidate, place

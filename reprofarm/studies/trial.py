@@ -10,7 +10,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from reprofarm.environment.assets.mounts import FetchedAsset
-from reprofarm.environment.builder import Environment
+from reprofarm.environment.model import Environment
 from reprofarm.errors import Blocked, FarmFault
 from reprofarm.files import digest
 from reprofarm.hardware.devices import Device
@@ -33,7 +33,7 @@ from reprofarm.verbose import get_logger
 from reprofarm.verdict.evidence import Evidence
 from reprofarm.verdict.judge import judge
 from reprofarm.verdict.outcome import Verdict
-from reprofarm.verdict.recorded import read_recorded
+from reprofarm.verdict.replies.reference import read_recorded
 
 logger = get_logger(__name__)
 

@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 from reprofarm.errors import BadInput, Blocked, FarmFault
 from reprofarm.scenario.changes import apply_change, describe_change
-from reprofarm.scenario.choice import setups_with_fix
 from reprofarm.scenario.schema import Change, Scenario, Setup
+from reprofarm.scenario.workspace import setups_with_fix
 from reprofarm.store.answers import StoredFix, StoredSide, StoredVerification, Verifications
 from reprofarm.store.result import PassedOver, Result, Summary
 from reprofarm.studies.comparison import Comparison, compare, tighten

@@ -7,11 +7,10 @@ import pytest
 
 from reprofarm import matrix
 from reprofarm.dashboard.contents import read_contents
-from reprofarm.environment.builder import Environment
 from reprofarm.environment.locks.lock import Lock, write_lock
+from reprofarm.environment.model import Environment
 from reprofarm.errors import FarmFault
-from reprofarm.export.data import gather
-from reprofarm.export.history import History
+from reprofarm.export.data import History, gather
 from reprofarm.hardware.host import THIS_HOST
 from reprofarm.runners.asset_stamps import asset_stamps
 from reprofarm.scenario.folder import folder_archive, own_entries, own_files_digest, read_files

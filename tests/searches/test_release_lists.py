@@ -8,9 +8,9 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from packaging.version import Version
 
-from reprofarm.environment.builder import Environment
 from reprofarm.environment.catalogue import BaseImage
 from reprofarm.environment.locks.lock import Lock, Locked
+from reprofarm.environment.model import Environment
 from reprofarm.environment.releases import public_releases
 from reprofarm.errors import BadInput, FarmFault
 from reprofarm.scenario.schema import Bug, Expect, Setup

@@ -9,15 +9,14 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from reprofarm.environment.builder import Environment
 from reprofarm.environment.catalogue import BaseImage
 from reprofarm.environment.locks.vendor_builds import ACCELERATOR_STACK, is_version
+from reprofarm.environment.model import Environment
 from reprofarm.environment.releases import Release, public_releases, vendor_releases
 from reprofarm.errors import BadInput
 from reprofarm.scenario.messages import quoted, suggestion
-from reprofarm.scenario.quantities import parse_moment
 from reprofarm.scenario.schema import Change, Setup
-from reprofarm.scenario.values import parse_image
+from reprofarm.scenario.values import parse_image, parse_moment
 from reprofarm.studies.search.session import Variant, with_extras
 from reprofarm.text import read_text
 from reprofarm.value import Value

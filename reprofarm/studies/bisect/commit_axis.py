@@ -19,7 +19,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from reprofarm.environment.host_settings import HostSettings
-from reprofarm.environment.images.session import SCRATCH
+from reprofarm.environment.session import SCRATCH
 from reprofarm.errors import BadInput, Blocked, FarmFault
 from reprofarm.files import cache_folder, digest
 from reprofarm.scenario.messages import quoted

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from reprofarm import VERSION
 from reprofarm.environment.catalogue import find_base
-from reprofarm.environment.locks.resolver import lock_path
+from reprofarm.environment.locks.lock import lock_path
 from reprofarm.files import digest
 from reprofarm.runners.base import Runner
 from reprofarm.scenario.folder import folder_digest, own_files_digest

@@ -11,8 +11,7 @@ from packaging.requirements import Requirement
 
 from reprofarm.errors import Blocked, FarmFault
 from reprofarm.files import digest
-from reprofarm.scenario.named_files import read_snapshot
-from reprofarm.scenario.pins import canonical_name, pin_name
+from reprofarm.scenario.pins import canonical_name, pin_name, read_snapshot
 from reprofarm.scenario.schema import Change
 from reprofarm.studies.effect import is_same_version
 from reprofarm.studies.farm import Farm

@@ -6,11 +6,11 @@ A search uses one setup on one runner, so that its points differ only in what is
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from reprofarm.environment.builder import Environment
+from reprofarm.environment.model import Environment
 from reprofarm.errors import Blocked
 from reprofarm.runners.base import Runner
-from reprofarm.scenario.choice import setups_named
 from reprofarm.scenario.schema import Scenario, Setup
+from reprofarm.scenario.workspace import setups_named
 from reprofarm.store.result import PassedOver, Result
 from reprofarm.studies.farm import Farm
 from reprofarm.studies.placement import Candidate, NoRunner, place, supporting_runners

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from reprofarm.scenario.change_loading import SHARED_KEYS
+from reprofarm.scenario.changes import SHARED_KEYS
 from reprofarm.scenario.document import Node
 from reprofarm.scenario.folder import folder_entries
 from reprofarm.scenario.pins import NAME, canonical_name, pin_name
