@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from reprofarm.containers.client import LABEL, DockerEngine, Image, engine_faults
-from reprofarm.environment.assets.cache import models_folder
 from reprofarm.environment.assets.listing import is_commit
+from reprofarm.environment.assets.mounts import models_folder
 from reprofarm.environment.images.metadata import UV_VOLUME
 from reprofarm.environment.images.prune import trim_images, trim_uv_volume
 from reprofarm.environment.relay.downloads import downloads_folder
