@@ -25,7 +25,7 @@ def main() -> None:
     vars(_add_module("reprofarm.errors")).update(FarmFault=FarmFault)
     for name, source in message["modules"]:
         exec(compile(source, name, "exec"), vars(_add_module(name)))
-    sys.modules["reprofarm.remote.server"].Server(**message["settings"]).serve()
+    sys.modules["reprofarm.remote.server"].HelperServer(**message["settings"]).serve()
 
 
 def _add_module(name: str) -> ModuleType:

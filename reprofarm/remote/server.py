@@ -29,7 +29,7 @@ _CREATE_REQUEST = re.compile(rb"POST /v[\d.]+/containers/create\?name=(reprofarm
 _SLURM_CONFIG_FOLDERS = ("/run/slurm/conf", "/etc/slurm", "/etc/slurm-llnl")
 
 
-class Server:
+class HelperServer:
     """Serves one farm over standard input and output."""
 
     def __init__(self, engine_socket: "str | None", silence_seconds: int) -> None:

@@ -39,14 +39,6 @@ class DockerHost(ABC):
     def path_missing(self, path: str) -> bool:
         """Says whether a remote machine has nothing at an asset's path."""
 
-    def visit(self) -> AbstractContextManager[tuple[DockerEngine, Host]]:
-        """Another name for `connect`."""
-        return self.connect()
-
-    def lacks(self, path: str) -> bool:
-        """Another name for `path_missing`."""
-        return self.path_missing(path)
-
 
 class LocalHost(DockerHost):
     """This machine. It also serves for an engine at a tcp:// address, of whose machine nothing else is in reach."""
