@@ -3,6 +3,7 @@
 import ast
 import sys
 
+from reprofarm.scenario.pool_engines import ENGINES
 from tests.temp_workspace import ROOT
 
 # Each may import only from the layers after its own.
@@ -62,3 +63,19 @@ def test_what_runs_in_an_image_needs_only_the_standard_library():
         if not name.startswith(IN_IMAGES) and name.partition(".")[0] not in sys.stdlib_module_names
     ]
     assert foreign == []
+
+
+def test_what_uses_a_runner_imports_no_concrete_one():
+    """These packages ask a `Runner`, so that a new engine needs no edit in them."""
+    users = tuple(f"reprofarm.{package}." for package in ("studies", "admin", "export", "store", "views"))
+    runner_modules = [entry.runner_class.partition(":")[0] for entry in ENGINES.values()]
+    # The module `runners.process`, or the whole package of `runners.docker.runner`.
+    concrete = tuple(f"{module.removesuffix('.runner')}." for module in runner_modules)
+    found = [
+        (module, name)
+        for module, names in IMPORTS.items()
+        if f"{module}.".startswith(users)
+        for name in names
+        if f"{name}.".startswith(concrete)
+    ]
+    assert found == []
