@@ -8,8 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from reprofarm.environment.images.bases import NoBaseImage
-from reprofarm.environment.locks.lock import write_lock
-from reprofarm.environment.locks.resolver import lock_path
+from reprofarm.environment.locks.lock import lock_path, write_lock
 from reprofarm.errors import BadInput, Blocked
 from reprofarm.runners.base import Job, Runner
 from reprofarm.scenario.folder import folder_archive, folder_entries

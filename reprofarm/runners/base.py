@@ -15,10 +15,9 @@ from msgspec.structs import replace
 
 from reprofarm.containers.client import DockerEngine, engine_faults
 from reprofarm.environment.assets.mounts import FetchedAsset, fetch_assets
-from reprofarm.environment.builder import Environment
 from reprofarm.environment.catalogue import Toolkit, find_base
-from reprofarm.environment.locks.lock import Lock
-from reprofarm.environment.locks.resolver import lock_path
+from reprofarm.environment.locks.lock import Lock, lock_path
+from reprofarm.environment.model import Environment
 from reprofarm.errors import Blocked, FarmError, FarmFault
 from reprofarm.hardware.devices import Device, Machine
 from reprofarm.hardware.discovery import discover

@@ -44,7 +44,9 @@ def cache_paths(job: Job, home: str | None = None) -> list[str]:
     home = job.setup.env.get("HOME") or home or _home_of(job.environment.user)
     paths = []
     for written in job.setup.caches:
-        path = home + written[1:] if written.startswith("~") else posixpath.join(WORKDIR, written)
+        path = posixpath.join(WORKDIR, written)
+        if written.startswith("~"):
+            path = home + written[1:]
         paths.append(posixpath.normpath(path))
     return list(dict.fromkeys(paths))
 

@@ -17,9 +17,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from reprofarm.environment.catalogue import Toolkit
-from reprofarm.environment.venvs.builder import VenvBuilder, host_faults, needs_image
+from reprofarm.environment.venvs.builder import VenvBuilder, host_faults, missing_packages, needs_image
 from reprofarm.environment.venvs.pythons import version_of
-from reprofarm.environment.venvs.system_packages import missing_packages
 from reprofarm.errors import Blocked
 from reprofarm.files import cache_folder, digest, named_lock
 from reprofarm.hardware.access import Access, container_access

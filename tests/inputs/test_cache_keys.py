@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from reprofarm import Farm, Workspace, repro
 from reprofarm.environment.assets.mounts import FetchedAsset
-from reprofarm.environment.builder import Environment
 from reprofarm.environment.locks.lock import Lock
+from reprofarm.environment.model import Environment
 from reprofarm.hardware.devices import Device
 from reprofarm.runners.base import Job
 from reprofarm.runners.caches import cache_key, device_kinds

@@ -6,8 +6,8 @@ import sys
 import tempfile
 from functools import partial
 
-from reprofarm.environment.builder import Environment
 from reprofarm.environment.locks.lock import Lock
+from reprofarm.environment.model import Environment
 from reprofarm.runners.agent_client import AgentClient, SubprocessStream, agent_settings
 from reprofarm.runners.base import SingleMachineRunner
 from reprofarm.runners.bundle import agent_command

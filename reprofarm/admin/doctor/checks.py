@@ -14,7 +14,7 @@ from uv import find_uv_bin
 from reprofarm.containers.client import Image
 from reprofarm.environment.host_settings import HostSettings, read_host_settings
 from reprofarm.environment.images.layers import Layers
-from reprofarm.environment.images.session import Output
+from reprofarm.environment.session import Output
 from reprofarm.files import human_size
 from reprofarm.value import Value
 from reprofarm.verbose import get_logger

@@ -172,7 +172,8 @@ def _check_cards(machine: Machine, *, is_stand_in: bool) -> Iterator[CheckResult
 
     for note in machine.notes:
         hint = _DRIVER_HINT if "left out" in note else "see the runner's keys in pool.yaml"
-        yield CheckResult("devices", "warning", f"{machine.name}: {note}" if machine.name else note, hint)
+        prefix = f"{machine.name}: " if machine.name else ""
+        yield CheckResult("devices", "warning", prefix + note, hint)
 
     for vendor in dict.fromkeys(device.vendor for device in machine.devices if device.vendor):
         version = machine.drivers.get(vendor)

@@ -10,7 +10,8 @@ from typing import BinaryIO
 from msgspec.structs import replace
 
 from reprofarm.containers.client import DockerEngine, engine_faults
-from reprofarm.environment.builder import Builder, Environment
+from reprofarm.environment.images.builder import Builder
+from reprofarm.environment.model import Environment
 from reprofarm.errors import FarmFault
 from reprofarm.hardware.access import Access
 from reprofarm.hardware.devices import Device, Machine

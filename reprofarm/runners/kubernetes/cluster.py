@@ -167,7 +167,9 @@ class ClusterJob:
 
     def _pod(self) -> ApiObject | None:
         pods = list(self._pods.objects.values())
-        return pods[0] if pods else None
+        if not pods:
+            return None
+        return pods[0]
 
     def _create(self) -> None:
         """Creates the Job. It retries through an outage, and after a refusal that waiting can end."""

@@ -84,7 +84,9 @@ def check_pod(pod: ApiObject, *, is_gone: bool) -> None:
     disruption = _condition(pod, "DisruptionTarget", "True")
     if disruption:
         message = disruption.get("message") or disruption.get("reason")
-        event = "was lost, or tainted," if disruption.get("reason") in _LOST_NODE_REASONS else "evicted the pod"
+        event = "evicted the pod"
+        if disruption.get("reason") in _LOST_NODE_REASONS:
+            event = "was lost, or tainted,"
         raise fault_of_node(node, f"the node {node} {event} before the run's end ({message})")
     if status.get("reason") == "DeadlineExceeded":
         raise FarmFault("the Job outlasted its deadline")

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from reprofarm.containers.client import LABEL, DockerEngine
 from reprofarm.environment.assets.mounts import FetchedAsset
-from reprofarm.environment.builder import Builder, Environment
+from reprofarm.environment.images.builder import Builder
+from reprofarm.environment.model import Environment
 from reprofarm.errors import Blocked, FarmFault
 from reprofarm.hardware.devices import Machine
 from reprofarm.progress import Progress
