@@ -21,8 +21,7 @@ import msgspec
 from reprofarm.errors import FarmFault
 from reprofarm.hardware.devices import Device
 from reprofarm.progress import Progress
-from reprofarm.runners.base import ARTIFACTS_NAME, Job
-from reprofarm.runners.base import LOG_NAME as LOG_NAME
+from reprofarm.runners.base import ARTIFACTS_NAME, LOG_NAME, Job
 from reprofarm.runners.bundle import AgentSettings, bundle
 from reprofarm.vendors import vendor_named
 from reprofarm.verbose import get_logger
