@@ -10,7 +10,7 @@ from docker.errors import APIError
 
 from bench.sides import MARK, PINS, SCRIPTS, DockerfileSide, FarmSide
 from reprofarm.containers.client import DockerEngine, engine_faults
-from reprofarm.environment.images.labels import PARENT
+from reprofarm.environment.images.metadata import PARENT
 from reprofarm.errors import FarmFault
 from reprofarm.progress import Progress
 from reprofarm.value import Value

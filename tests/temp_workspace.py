@@ -15,7 +15,7 @@ import yaml
 from docker.errors import APIError
 
 from reprofarm import BadInput, Farm, Workspace, repro
-from reprofarm.containers.background import await_background
+from reprofarm.containers.container import await_background
 from reprofarm.scenario.changes import change_from_flags
 
 ROOT = Path(__file__).parents[1]

@@ -19,7 +19,7 @@ from reprofarm.files import digest
 from reprofarm.hardware.discovery import discover
 from reprofarm.intake.cards import arch_of, stand_in_for
 from reprofarm.intake.draft import Draft
-from reprofarm.intake.duplicates import KnownScenario, Match, find_matches
+from reprofarm.intake.duplicates import KnownScenario, ScenarioMatch, find_matches
 from reprofarm.intake.facts import Facts, FactSource, ParsedReport
 from reprofarm.intake.leads import Lead, find_leads
 from reprofarm.intake.questions import reply_to_reporter
@@ -48,8 +48,8 @@ class Captured(Value, frozen=True):
     reply: str | None
     assumed: list[str]
     findings: list[Lead]
-    duplicates: list[Match]
-    related: list[Match]
+    duplicates: list[ScenarioMatch]
+    related: list[ScenarioMatch]
     stand_in: str | None
     sources: dict[str, FactSource]
     draft: str  # scenario.yaml
@@ -98,7 +98,7 @@ def capture(workspace: Workspace, text: str, *, preview: bool = False) -> Captur
     return replace(captured, scenario=folder.name, path=folder)
 
 
-def _summarize(draft: Draft, matches: list[Match], stand_in: str | None) -> Captured:
+def _summarize(draft: Draft, matches: list[ScenarioMatch], stand_in: str | None) -> Captured:
     leads = find_leads(draft.parsed)
     notes = [f"Lead: {lead.lead}" for lead in leads]
     for match in matches[:_MOST_NOTED_MATCHES]:

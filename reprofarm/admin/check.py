@@ -1,8 +1,7 @@
 """Checks that a workspace's files load. It needs no engine."""
 
 from reprofarm.environment.catalogue import find_base
-from reprofarm.environment.locks.lock import read_lock
-from reprofarm.environment.locks.resolver import lock_path
+from reprofarm.environment.locks.lock import lock_path, read_lock
 from reprofarm.errors import BadInput
 from reprofarm.scenario.folder import folder_entries
 from reprofarm.scenario.listing import Problem, load_each, problem_of

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from typing import Callable
 
-from ..logs.failures import PYTHON_HINTS, Failure, find_failures
+from ..logs.failures import PYTHON_HINTS, LoggedFailure, find_failures
 from ..logs.forms import FORMS
 from ..logs.lines import plain
 from ..logs.matching import last_value
@@ -187,7 +187,7 @@ class FailureFilter:
         text = b"\n".join(new_lines).decode(errors="replace")
         return any(hint in text for hint in hints)
 
-    def _remember(self, failure: Failure) -> bool:
+    def _remember(self, failure: LoggedFailure) -> bool:
         """Notes a failure that is worth keeping, and returns whether it is the first of its kind."""
         if failure.kind in _FATAL_KINDS:
             seen = self._seen_fatal_types

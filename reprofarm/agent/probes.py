@@ -49,7 +49,7 @@ def attempt(run: ScenarioRun, probe: ProbeSpec) -> dict[str, Any]:
         exchange.update(timed_out=True, problem=f"had no full answer after {seconds:g} s")
     except NoReply as error:
         exchange["problem"] = str(error)
-    except web.TROUBLES as error:
+    except web.HTTP_ERRORS as error:
         exchange["problem"] = f"got no answer ({type(error).__name__}: {error})"
     return {**exchange, "seconds": round(time.monotonic() - began, 4)}
 
@@ -115,7 +115,7 @@ def _first_model(run: ScenarioRun, seconds: float) -> str:
     try:
         text, _ = _send(_server_url(run, "/v1/models"), None, min(seconds, 5), {})
         return str(json.loads(text)["data"][0]["id"])
-    except (*web.TROUBLES, ValueError, LookupError, TypeError):
+    except (*web.HTTP_ERRORS, ValueError, LookupError, TypeError):
         return "default"
 
 

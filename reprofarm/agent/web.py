@@ -11,7 +11,7 @@ from typing import Any, Iterator, NamedTuple
 from urllib.parse import SplitResult, quote, urlsplit
 
 MAX_ANSWER_BYTES = 32 * 2**20
-TROUBLES = (OSError, http.client.HTTPException)
+HTTP_ERRORS = (OSError, http.client.HTTPException)
 
 
 class HttpAnswer(NamedTuple):
@@ -47,7 +47,7 @@ def answers(url: str, seconds: float) -> bool:
     try:
         with request(url, None, seconds) as answer:
             return 200 <= answer.status < 300
-    except TROUBLES:
+    except HTTP_ERRORS:
         return False
 
 

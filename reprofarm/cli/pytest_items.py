@@ -13,7 +13,7 @@ from reprofarm.errors import FarmError
 from reprofarm.scenario.workspace import Workspace
 from reprofarm.store.matrices import Cell, Closing, Journal
 from reprofarm.studies.farm import Farm
-from reprofarm.studies.matrix.plan import Planned, variants
+from reprofarm.studies.matrix.plan import PlannedCell, variants
 from reprofarm.studies.matrix.pool import MatrixPool
 from reprofarm.views.junit import cell_details, cell_message
 from reprofarm.views.terminal import plain
@@ -28,7 +28,7 @@ class _WorkspaceSession:
         self._cleanup = ExitStack()
         config.add_cleanup(self._cleanup.close)
 
-    def run(self, planned: Planned) -> Cell:
+    def run(self, planned: PlannedCell) -> Cell:
         """Runs one cell, and adds it to the journal."""
         [cell] = self.pool.run([planned])
         self._journal.add(cell)
@@ -75,7 +75,7 @@ class ScenarioFile(pytest.File):
 class CellItem(pytest.Item):
     """One cell of the matrix, as a test."""
 
-    def __init__(self, *, workspace_session: _WorkspaceSession, planned: Planned, **node: Any) -> None:
+    def __init__(self, *, workspace_session: _WorkspaceSession, planned: PlannedCell, **node: Any) -> None:
         super().__init__(**node)
         self._workspace_session = workspace_session
         self._planned = planned

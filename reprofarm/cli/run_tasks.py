@@ -168,7 +168,7 @@ def shell(
     change = change_from_flags(pins=pin, env=env, image=image, patch=patch, hardware=hardware, as_of=as_of)
     target = find_shell_target(open_farm(), name, setup=setup, runner=runner, fix=fix, change=change)
     job = target.job
-    exit_code = target.runner.shell(job, partial(show_shell_banner, target), sys.stdout.buffer)
+    exit_code = target.runner.open_shell(job, partial(show_shell_banner, target), sys.stdout.buffer)
     content = {
         "scenario": job.scenario,
         "setup": job.setup.name,
@@ -206,7 +206,7 @@ def judge(name: str, *, log: str | None = None, reply: str | None = None, setup:
         judged = judge_replies(chosen, read_input(str(reply), MAX_LOG_BYTES, "reply"))
     content = {"scenario": scenario.name, "setup": chosen.name, "stand_in": chosen.stand_in}
     content |= msgspec.to_builtins(judged)
-    show = partial(show_offline_verdict, scenario.name, judged)
+    show = partial(show_offline_verdict, scenario.name, judged, chosen)
     return Answer(content, show, exit_code_of(judged.verdict, "reproduced"))
 
 

@@ -122,7 +122,7 @@ def export(
 
     Example: export scenario-004 --out for-upstream --lang zh
     """
-    from reprofarm.export.data import gather
+    from reprofarm.export.data import gather_export_data
     from reprofarm.export.writing import check_destination, show_exported, write_export
 
     if not out:
@@ -133,6 +133,6 @@ def export(
     farm = open_farm()
     folder = absolute_path(out)
     check_destination(farm, folder)
-    data = gather(farm, name, setup=setup, fix=fix)
+    data = gather_export_data(farm, name, setup=setup, fix=fix)
     exported = write_export(farm, data, folder, _LANGUAGES[base_language], with_report=with_report)
     return Answer(exported, partial(show_exported, exported))

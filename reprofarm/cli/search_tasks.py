@@ -48,10 +48,10 @@ def bisect(
     Example: bisect scenario-001 --package vllm --good 0.5.2
     """
     from reprofarm.studies.bisect import study
-    from reprofarm.studies.search.session import Options
+    from reprofarm.studies.search.session import SearchOptions
     from reprofarm.views.searches import show_bisection
 
-    question = study.Question(
+    question = study.BisectQuestion(
         package=package,
         images=Path(images) if images else None,
         dates=dates,
@@ -61,7 +61,7 @@ def bisect(
         direction=direction,
         pre=pre,
     )
-    options = Options(setup=setup, runner=runner, budget=budget, jobs=jobs or None, fresh=fresh)
+    options = SearchOptions(setup=setup, runner=runner, budget=budget, jobs=jobs or None, fresh=fresh)
     bisection = study.bisect(open_farm(), name, question, options)
     return Answer(bisection, partial(show_bisection, bisection), exit_code_of(bisection.verdict, "found"))
 
@@ -82,12 +82,12 @@ def minimize(
     Example: minimize scenario-004 --good works.txt
     """
     from reprofarm.studies.minimize import study
-    from reprofarm.studies.search.session import Options
+    from reprofarm.studies.search.session import SearchOptions
     from reprofarm.views.searches import show_minimization
 
     if not good:
         raise BadInput("give the packages of a machine where it works: --good FILE, with the output of `pip freeze`")
-    options = Options(setup=setup, runner=runner, budget=budget, jobs=jobs or None, fresh=fresh)
+    options = SearchOptions(setup=setup, runner=runner, budget=budget, jobs=jobs or None, fresh=fresh)
     found = study.minimize(open_farm(), name, Path(good), options)
     return Answer(found, partial(show_minimization, found), exit_code_of(found.verdict, "found"))
 

@@ -17,7 +17,7 @@ def lock(name: str, *, setup: str | None = None, runner: str | None = None, fres
     Example: lock scenario-001 --setup cpu --fresh
     """
     from reprofarm.admin.preparation import choose_builder
-    from reprofarm.environment.locks.resolver import lock_path
+    from reprofarm.environment.locks.lock import lock_path
     from reprofarm.scenario.workspace import setups_named
 
     farm = open_farm()

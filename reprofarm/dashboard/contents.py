@@ -16,12 +16,21 @@ from reprofarm.scenario.pool import Pool
 from reprofarm.scenario.schema import Change, Scenario
 from reprofarm.scenario.secrets import secrets_of_setup
 from reprofarm.scenario.workspace import Workspace
-from reprofarm.store.bisections import Bisections, StoredBisection, read_bisection
+from reprofarm.store.answers import (
+    Bisections,
+    StoredBisection,
+    StoredFix,
+    StoredSide,
+    StoredVerification,
+    Verifications,
+    read_bisection,
+    read_verification,
+)
+from reprofarm.store.inputs import has_another_change
 from reprofarm.store.matrices import Cell, Matrices, Matrix
-from reprofarm.store.present import FILES, CurrentWorkspace, has_another_change
 from reprofarm.store.results import Results
 from reprofarm.store.run_index import IndexedRun, index_runs
-from reprofarm.store.verifications import StoredFix, StoredSide, StoredVerification, Verifications, read_verification
+from reprofarm.studies.current_workspace import FILES, CurrentWorkspace
 from reprofarm.text import printable
 from reprofarm.value import Value
 from reprofarm.verbose import get_logger
@@ -103,11 +112,6 @@ class SiteContents(Value, frozen=True):
     pool: Pool
     problems: list[str]
 
-    @property
-    def dossiers(self) -> list[ScenarioData]:
-        """Another name for `scenarios`."""
-        return self.scenarios
-
     def secrets(self) -> set[str]:
         """Returns the secret values in the scenarios and in their stored runs."""
         secrets: set[str] = set()
@@ -129,7 +133,7 @@ def read_contents(workspace: Workspace) -> SiteContents:
     cells = []
     with _noting_errors(problems):
         matrices = Matrices(workspace.results)
-        cells = list(matrices.standing().values())
+        cells = list(matrices.latest_cells().values())
         last_matrix = matrices.last()
 
     current = CurrentWorkspace(workspace, pool)

@@ -11,9 +11,8 @@ from reprofarm.logs.lines import plain
 from reprofarm.scenario.schema import Setup
 from reprofarm.store.result import Result
 from reprofarm.verbose import get_logger
-from reprofarm.verdict.recorded import read_recorded
 from reprofarm.verdict.replies.degeneration import Degeneration, find_degeneration
-from reprofarm.verdict.replies.reference import compare
+from reprofarm.verdict.replies.reference import compare, read_recorded
 from reprofarm.verdict.replies.reply import Reply
 from reprofarm.verdict.reply_checks import replies_of
 from reprofarm.views.privacy import PrivacyFilter

@@ -3,7 +3,7 @@
 from itertools import groupby
 from typing import NamedTuple
 
-from reprofarm.store.bisections import StoredBisection, StoredStep
+from reprofarm.store.answers import StoredBisection, StoredStep
 
 # In pixels.
 _POINT_WIDTH = 76

@@ -16,13 +16,13 @@ from reprofarm.errors import BadInput, FarmFault
 from reprofarm.files import digest
 from reprofarm.output_folder import OutputFile, Seals, ready_file, update_folder
 from reprofarm.progress import Progress
-from reprofarm.runners.base import LOG_NAME
 from reprofarm.scenario.schema import REPORTED
 from reprofarm.scenario.workspace import Workspace
 from reprofarm.store.results import Results
 from reprofarm.store.run_index import IndexedRun, read_run
 from reprofarm.value import Value
 from reprofarm.verbose import get_logger
+from reprofarm.verdict.evidence import LOG_NAME
 from reprofarm.views.privacy import filter_for_site
 from reprofarm.views.terminal import field, first_lines, headline
 

@@ -72,7 +72,7 @@ cd "$workdir" && exec "$(command -v bash || echo /bin/sh)" -e -c "$step"
 _NO_INSTALLER_CACHES = {"PIP_NO_CACHE_DIR": "1", "PIP_DISABLE_PIP_VERSION_CHECK": "1", "UV_NO_CACHE": "1"}
 
 
-class Output(Value, frozen=True):
+class CommandOutput(Value, frozen=True):
     """How a command ended, with the last lines that it printed, free of addresses and credentials."""
 
     status: int
@@ -154,14 +154,14 @@ class BuildSession(ABC):
     def _capture_process(self, command: Sequence[str], env: Mapping[str, str]) -> tuple[int, bytes, bytes]:
         """Runs a command, and returns its exit code, its standard output and its standard error."""
 
-    def run(self, command: Sequence[str], env: Mapping[str, str] | None = None) -> Output:
+    def run(self, command: Sequence[str], env: Mapping[str, str] | None = None) -> CommandOutput:
         """Runs a command, and shows each line that it prints as progress."""
         tail = OutputTail(self.settings, self.progress)
         logger.debug("running %s", _abbreviated(command))
         status = self._run_process(command, self._variables(env), tail)
         return self._output(status, "\n".join(tail.lines))
 
-    def capture(self, command: Sequence[str], env: Mapping[str, str] | None = None) -> tuple[Output, bytes]:
+    def capture(self, command: Sequence[str], env: Mapping[str, str] | None = None) -> tuple[CommandOutput, bytes]:
         """Runs a command, and returns how it ended and its standard output."""
         logger.debug("running %s", _abbreviated(command))
         status, stdout, stderr = self._capture_process(command, self._variables(env))
@@ -253,16 +253,16 @@ class BuildSession(ABC):
         variables.update(env or {})
         return variables
 
-    def _output(self, status: int, tail: str) -> Output:
+    def _output(self, status: int, tail: str) -> CommandOutput:
         """Returns how a command ended, together with what the relay saw while it ran."""
         if status and tail:
             logger.debug("exit code %s, after printing:\n%s", status, tail)
         else:
             logger.debug("exit code %s", status)
         if self.relay is None:
-            return Output(status, tail)
-        fault, refused = self.relay.take_troubles()
-        return Output(status, tail, fault, refused, is_offline=not self.relay.is_granted)
+            return CommandOutput(status, tail)
+        fault, refused = self.relay.take_failures()
+        return CommandOutput(status, tail, fault, refused, is_offline=not self.relay.is_granted)
 
 
 class OutputTail:

@@ -15,7 +15,7 @@ from reprofarm.environment.host_settings import is_http, without_login
 from reprofarm.environment.locks.lock import Locked
 from reprofarm.environment.model import PackageInventory
 from reprofarm.environment.relay.sources import Sources
-from reprofarm.environment.session import SCRATCH, BuildSession, Output
+from reprofarm.environment.session import SCRATCH, BuildSession, CommandOutput
 from reprofarm.errors import Blocked
 from reprofarm.files import digest, human_size
 from reprofarm.scenario.pins import pin_name
@@ -74,7 +74,7 @@ class Uv:
 
     def compile(
         self, requirements: Iterable[str], options: Sequence[str], preferred: Mapping[str, str] | None = None
-    ) -> tuple[Output, list[PylockEntry]]:
+    ) -> tuple[CommandOutput, list[PylockEntry]]:
         """Resolves requirements, and returns how uv ended and the packages that it chose.
 
         The `preferred` versions are written to the output file first, as uv keeps what it finds there if it can.
@@ -170,7 +170,7 @@ class Uv:
 
     def _install_vendor_build(self, requirement: str, options: Sequence[str]) -> None:
         """Installs from the first of the pool's `wheels` that has the package."""
-        output: Output | None = None
+        output: CommandOutput | None = None
         for sources in self.vendor_sources():
             output = self._install_requirements([requirement], [*sources, *options])
             if "No solution found" not in output.tail:
@@ -180,12 +180,12 @@ class Uv:
             raise Blocked(f"{package} is a vendor build", hint="add its wheel to `wheels` in pool.yaml")
         _require_installed(output, f"the vendor build {package} did not install from the pool's `wheels`")
 
-    def _install_requirements(self, requirements: Iterable[str], options: Sequence[str]) -> Output:
+    def _install_requirements(self, requirements: Iterable[str], options: Sequence[str]) -> CommandOutput:
         self.session.put({"install.txt": "\n".join(requirements).encode()})
         output, _ = self._pip("install", "--no-deps", "--requirement", "install.txt", *options)
         return output
 
-    def _pip(self, action: str, *arguments: str) -> tuple[Output, bytes]:
+    def _pip(self, action: str, *arguments: str) -> tuple[CommandOutput, bytes]:
         """Runs `uv pip`. Returns how it ended and, for `compile`, the lock that it wrote."""
         program = self.session.uv_program
         command = [program, "--directory", SCRATCH, "pip", action, *arguments, "--python", self.python]
@@ -226,7 +226,7 @@ def at_commit(pin: str, commit: str | None) -> str:
     return re.sub(r"(\+\w+://[^/]*/[^@#\s]*)(@[^#\s]*)?", rf"\1@{commit}", pin)
 
 
-def _require_installed(output: Output, problem: str) -> None:
+def _require_installed(output: CommandOutput, problem: str) -> None:
     if output.status and "Hash mismatch" in output.tail:
         raise Blocked(
             f"{problem}, as a file no longer has the hash that it was locked with",

@@ -18,7 +18,7 @@ from reprofarm.redaction import is_secret
 from reprofarm.scenario.changes import describe_change
 from reprofarm.scenario.pins import pin_name
 from reprofarm.scenario.schema import Hardware, Probe, Setup
-from reprofarm.store.bisections import StoredBisection
+from reprofarm.store.answers import StoredBisection
 from reprofarm.store.result import Result
 from reprofarm.studies.trial import STAND_IN_DEVICES
 from reprofarm.verdict.reply_checks import examine_run

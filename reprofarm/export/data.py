@@ -4,17 +4,16 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from reprofarm.environment.locks.lock import Lock, read_lock
-from reprofarm.environment.locks.resolver import lock_path
+from reprofarm.environment.locks.lock import Lock, lock_path, read_lock
 from reprofarm.errors import BadInput, Blocked, FarmFault
 from reprofarm.export.recipe import BaseChain, find_base_chain, find_lock
 from reprofarm.scenario.changes import apply_change
-from reprofarm.scenario.choice import setups_with_fix
 from reprofarm.scenario.schema import Change, Scenario, Setup
-from reprofarm.store.bisections import Bisections, StoredBisection
-from reprofarm.store.present import CurrentWorkspace, copied_files_digest
+from reprofarm.scenario.workspace import setups_with_fix
+from reprofarm.store.answers import Bisections, StoredBisection
 from reprofarm.store.result import Result, installed_digest
-from reprofarm.store.results import Results
+from reprofarm.store.results import Results, copied_files_digest
+from reprofarm.studies.current_workspace import CurrentWorkspace
 from reprofarm.studies.farm import Farm
 from reprofarm.studies.placement import supporting_runners
 from reprofarm.value import Value
@@ -49,7 +48,7 @@ class SetupRuns(Value, frozen=True):
         return run.verdict if run else None
 
 
-class History:
+class RunHistory:
     """Finds the stored runs that still hold for a scenario as it is today."""
 
     def __init__(self, results: Results, scenario: Scenario, current: CurrentWorkspace) -> None:
@@ -141,11 +140,11 @@ class ExportData(Value, frozen=True, kw_only=True):
         return run.stand_in if run else self.setup.stand_in
 
 
-def gather(farm: Farm, name: str, *, setup: str | None = None, fix: str | None = None) -> ExportData:
+def gather_export_data(farm: Farm, name: str, *, setup: str | None = None, fix: str | None = None) -> ExportData:
     """Reads what the export of a scenario needs. Raises Blocked if the chosen setup is incomplete."""
     scenario = farm.workspace.scenario(name)
     current = CurrentWorkspace(farm.workspace, farm.pool)
-    history = History(farm.results, scenario, current)
+    history = RunHistory(farm.results, scenario, current)
     chosen = _choose_setup(farm, setups_with_fix(scenario, setup, fix), history)
     if chosen.missing:
         missing = "; ".join(chosen.missing)
@@ -180,7 +179,7 @@ def gather(farm: Farm, name: str, *, setup: str | None = None, fix: str | None =
     )
 
 
-def _choose_setup(farm: Farm, setups: tuple[Setup, ...], history: History) -> Setup:
+def _choose_setup(farm: Farm, setups: tuple[Setup, ...], history: RunHistory) -> Setup:
     """Returns the first setup that has shown the bug, else the one that `repro` would take, else the first."""
     if len(setups) == 1:
         return setups[0]

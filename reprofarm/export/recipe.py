@@ -9,8 +9,7 @@ from packaging.requirements import Requirement
 
 from reprofarm.environment.catalogue import BaseImage, find_base
 from reprofarm.environment.images.bases import NoBaseImage
-from reprofarm.environment.locks.lock import Lock, Locked, read_lock
-from reprofarm.environment.locks.resolver import lock_path
+from reprofarm.environment.locks.lock import Lock, Locked, lock_path, read_lock
 from reprofarm.errors import BadInput, Blocked, FarmFault
 from reprofarm.runners.base import Runner
 from reprofarm.scenario.changes import apply_change

@@ -53,7 +53,7 @@ class CardChecks(NamedTuple):
     busy_bytes: int = BUSY_BYTES  # a card with more memory in use is someone else's
     wait_seconds: float = WAIT_SECONDS  # how long a run waits for such a card
 
-    def survey(self, machine: Machine) -> list[UnavailableCard]:
+    def unavailable_cards(self, machine: Machine) -> list[UnavailableCard]:
         """Returns the cards that a run would not get now, other than those that are leased."""
         if not machine.cards:
             return []

@@ -23,7 +23,7 @@ _MAX_FILE_BYTES = 65536
 _READ_TIMEOUT_SECONDS = 5
 _MAX_KERNEL_RECORDS = 10_000  # in one reading
 # Past these limits an asset gets no stamp, so that a huge or slow one does not hold up a run.
-_MOST_STAMPED = 50_000
+_MAX_STAMPED_FILES = 50_000
 _STAMP_SECONDS = 5
 
 
@@ -153,7 +153,7 @@ def _stamp(root: str, deadline: float) -> "str | None":
     pending = [root]
     found = 0
     while pending:
-        if found > _MOST_STAMPED or time.monotonic() > deadline:
+        if found > _MAX_STAMPED_FILES or time.monotonic() > deadline:
             return None
         path = pending.pop()
         relative_path = path[len(root) :]

@@ -12,7 +12,7 @@ from reprofarm.intake.mentions import TAGGED
 from reprofarm.intake.questions import open_questions
 from reprofarm.intake.symptoms import expected_bug
 from reprofarm.intake.toolkits import TOOLKIT_TITLES
-from reprofarm.scenario.package_lists import parse_package_list
+from reprofarm.scenario.pins import parse_package_list
 from reprofarm.scenario.schema import Hardware
 from reprofarm.vendors import product_named
 

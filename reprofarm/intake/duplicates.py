@@ -9,7 +9,7 @@ import msgspec
 from reprofarm.intake.cards import model_of
 from reprofarm.intake.facts import ParsedReport
 from reprofarm.intake.symptoms import DEGENERATE, UNSPECIFIED
-from reprofarm.logs.failures import Failure, Scan
+from reprofarm.logs.failures import LoggedFailure, Scan
 from reprofarm.logs.fingerprint import is_generic
 from reprofarm.logs.matching import match_scan
 from reprofarm.logs.patterns import SearchFailed
@@ -31,7 +31,7 @@ class KnownScenario(NamedTuple):
     report: str | None = None  # the digest of the report that it was captured from
 
 
-class Match(Value, frozen=True):
+class ScenarioMatch(Value, frozen=True):
     """An existing scenario whose bug is the same as a report's, or is related to it."""
 
     scenario: str
@@ -47,7 +47,7 @@ class _Similarity(NamedTuple):
     reason: str
 
 
-def find_matches(parsed: ParsedReport, digest: str, known_scenarios: Iterable[KnownScenario]) -> list[Match]:
+def find_matches(parsed: ParsedReport, digest: str, known_scenarios: Iterable[KnownScenario]) -> list[ScenarioMatch]:
     """Returns the scenarios whose bug is the same as the report's, or related. `digest` is that of its text."""
     matches = []
     for known in known_scenarios:
@@ -59,7 +59,7 @@ def find_matches(parsed: ParsedReport, digest: str, known_scenarios: Iterable[Kn
         for setup in scenario.setups:
             fixes.update(setup.fixes)
         relation, reason = similarity
-        matches.append(Match(scenario.name, relation, reason, scenario.title, scenario.status, fixes))
+        matches.append(ScenarioMatch(scenario.name, relation, reason, scenario.title, scenario.status, fixes))
     return matches
 
 
@@ -85,7 +85,7 @@ def _compare(parsed: ParsedReport, digest: str, known: KnownScenario) -> _Simila
     return first_related
 
 
-def _compare_with_conditions(parsed: ParsedReport, error: Failure, bug: Bug) -> _Similarity | None:
+def _compare_with_conditions(parsed: ParsedReport, error: LoggedFailure, bug: Bug) -> _Similarity | None:
     """Applies a scenario's `expect.bug` to the report's root cause alone.
 
     A wrapper or a harmless error that matches makes no duplicate.

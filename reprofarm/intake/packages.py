@@ -19,8 +19,7 @@ from reprofarm.intake.mentions import (
 )
 from reprofarm.intake.report_text import ReportLine, ReportText, TextMatch
 from reprofarm.intake.toolkits import SEPARATOR
-from reprofarm.scenario.package_lists import parse_package_list
-from reprofarm.scenario.pins import canonical_name
+from reprofarm.scenario.pins import canonical_name, parse_package_list
 
 # A framework comes before the engines that it may run.
 FRAMEWORKS = (

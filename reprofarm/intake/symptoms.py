@@ -9,7 +9,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from reprofarm.intake.report_text import ReportText, TextMatch
-from reprofarm.logs import failures as logged
+from reprofarm.logs.failures import LoggedFailure, root_cause
 from reprofarm.logs.fingerprint import fingerprint, stable_stretches, undecorated
 from reprofarm.redaction import REDACTED
 from reprofarm.verdict.outcome import Failure, observed_failure
@@ -96,12 +96,12 @@ class Symptom(NamedTuple):
 
     failure: Failure
     line: int
-    log_error: logged.Failure | None = None  # None when the reporter only describes it
+    log_error: LoggedFailure | None = None  # None when the reporter only describes it
 
 
-def find_symptom(report: ReportText, failures: Sequence[logged.Failure]) -> Symptom | None:
+def find_symptom(report: ReportText, failures: Sequence[LoggedFailure]) -> Symptom | None:
     """Returns the failure that a report is about. `failures` are those in its logs."""
-    cause = logged.root_cause([failure for failure in failures if not _is_from_collect_env(failure)])
+    cause = root_cause([failure for failure in failures if not _is_from_collect_env(failure)])
     described = min(_described_symptoms(report), key=lambda symptom: symptom.line, default=None)
     if described and _is_in_passing(described, cause, report):
         described = None
@@ -112,7 +112,7 @@ def find_symptom(report: ReportText, failures: Sequence[logged.Failure]) -> Symp
     return described or _degenerate_reply(report) or _unspecified_failure(report)
 
 
-def _is_from_collect_env(failure: logged.Failure) -> bool:
+def _is_from_collect_env(failure: LoggedFailure) -> bool:
     """Returns whether an error is collect_env's own, and so is not the bug.
 
     Templates ask for its output, and it often fails on a host that runs the engine in a container.
@@ -120,7 +120,7 @@ def _is_from_collect_env(failure: logged.Failure) -> bool:
     return failure.type == "ModuleNotFoundError" and any(frame.startswith("collect_env.py") for frame in failure.frames)
 
 
-def _is_in_passing(described: Symptom, cause: logged.Failure | None, report: ReportText) -> bool:
+def _is_in_passing(described: Symptom, cause: LoggedFailure | None, report: ReportText) -> bool:
     """Returns whether wrong or slow output is only a side remark, in a report about an error or a crash."""
     if described.failure.type not in _WEAK_TYPES or described.line <= report.opening.number:
         return False
@@ -129,7 +129,7 @@ def _is_in_passing(described: Symptom, cause: logged.Failure | None, report: Rep
     return bool(re.search(r"(?i)crash|崩溃", report.opening.text))
 
 
-def _outweighs(described: Symptom, cause: logged.Failure) -> bool:
+def _outweighs(described: Symptom, cause: LoggedFailure) -> bool:
     """Returns whether the reporter's description is a better account of the bug than the logged error.
 
     A log may show only what the program survived, or how the reporter ended a hang.

@@ -50,7 +50,7 @@ def _header_lines(draft: Draft, notes: Sequence[str]) -> Iterator[str]:
         yield from _comment(note)
     yield "status: open"
     if draft.tags:
-        yield f"tags: {flow(draft.tags)}"
+        yield f"tags: {yaml_flow(draft.tags)}"
     yield from _block_list("assumed", draft.assumed)
 
 
@@ -68,7 +68,7 @@ def _environment_lines(draft: Draft) -> Iterator[str]:
     if draft.hardware:
         fields = {key: value for key, value in msgspec.structs.asdict(draft.hardware).items() if value}
         comment = _line_comment(draft, "gpu") or _line_comment(draft, "vendor")
-        yield f"hardware: {flow(fields)}{comment}"
+        yield f"hardware: {yaml_flow(fields)}{comment}"
     if draft.pins:
         yield "pins:"
         for pin in draft.pins:
@@ -95,7 +95,7 @@ def _run_lines(draft: Draft) -> Iterator[str]:
     if launch.ready:
         yield f"ready: {launch.ready}"
         yield "probes:"
-        yield from (f"  - {flow(probe)}" for probe in launch.probes)
+        yield from (f"  - {yaml_flow(probe)}" for probe in launch.probes)
     if draft.needs_replies:
         yield "replies: {file: replies.jsonl, field: response}  # a placeholder: where the launch writes its replies"
 
@@ -113,7 +113,7 @@ def _launch_lines(command: str | None, comment: str) -> Iterator[str]:
 def _expect_lines(draft: Draft) -> Iterator[str]:
     yield "expect:"
     if draft.bug:
-        yield f"  bug: {flow(draft.bug)}{_line_comment(draft, 'failure')}"
+        yield f"  bug: {yaml_flow(draft.bug)}{_line_comment(draft, 'failure')}"
     else:
         yield f"  bug: {{regex: '{_PLACEHOLDER_REGEX}'}}  # a placeholder, which never matches"
 
@@ -157,13 +157,13 @@ def _escaped(character: str) -> str:
     return f"\\U{ord(character):08x}"
 
 
-def flow(value: object) -> str:
+def yaml_flow(value: object) -> str:
     """Returns a JSON-like value as YAML on one line, in flow style: `{a: [1, b]}`."""
     if isinstance(value, dict):
-        entries = [f"{scalar(key, in_brackets=True)}: {flow(item)}" for key, item in value.items()]
+        entries = [f"{scalar(key, in_brackets=True)}: {yaml_flow(item)}" for key, item in value.items()]
         return "{" + ", ".join(entries) + "}"
     if isinstance(value, list | tuple):
-        return "[" + ", ".join(flow(item) for item in value) + "]"
+        return "[" + ", ".join(yaml_flow(item) for item in value) + "]"
     if isinstance(value, str):
         return scalar(value, in_brackets=True)
     return json.dumps(value)

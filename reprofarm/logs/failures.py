@@ -19,7 +19,7 @@ _ECHOED_SEARCH = re.compile(r"^\++ (?:[ef]?grep|rg|awk|sed) .*", re.MULTILINE)
 _QUOTED_KEY = re.compile(r"(?:\[address=[^\]]*\] )?'[^'\n]*'(?=\s)")
 
 
-class Failure(NamedTuple):
+class LoggedFailure(NamedTuple):
     """One failure that a log reports."""
 
     kind: str  # "exception", "signal", "gpu-fault", "hang" or "other"
@@ -46,16 +46,16 @@ ROLES = (
 class Scan(NamedTuple):
     """What was read from a log."""
 
-    failures: list[Failure]
+    failures: list[LoggedFailure]
     output: str  # the plain text with quoted source left out; lines keep their numbers
 
 
-def find_failures(text: str) -> list[Failure]:
+def find_failures(text: str) -> list[LoggedFailure]:
     """Returns every failure, in the order of the log."""
     return scan(text).failures
 
 
-def root_cause(failures: Sequence[Failure]) -> Failure | None:
+def root_cause(failures: Sequence[LoggedFailure]) -> LoggedFailure | None:
     """Returns the failure that most likely caused the others.
 
     That is the first one of the likeliest role. Among errors that the program survived or handled, it is the last.
@@ -105,7 +105,7 @@ def _read(text: str) -> tuple[list[PartialFailure], list[tuple[int, int]]]:
     return failures, source_spans
 
 
-def _finish(partial: PartialFailure, fingerprints: dict[tuple[str, str, tuple[str, ...]], str]) -> Failure:
+def _finish(partial: PartialFailure, fingerprints: dict[tuple[str, str, tuple[str, ...]], str]) -> LoggedFailure:
     """Returns the finished failure. `fingerprints` is a cache, since a log may repeat one error very often."""
     whole_message = "\n".join(partial.message).strip()[:_LONGEST_MESSAGE]
     message, _, detail = whole_message.partition("\n\n")
@@ -119,7 +119,7 @@ def _finish(partial: PartialFailure, fingerprints: dict[tuple[str, str, tuple[st
     identity = (partial.type, message, frames)
     if identity not in fingerprints:
         fingerprints[identity] = fingerprint(partial.kind, partial.type, message, frames)
-    return Failure(
+    return LoggedFailure(
         kind=partial.kind,
         type=partial.type,
         message=message,
@@ -141,7 +141,7 @@ def _without_spans(text: str, spans: Sequence[tuple[int, int]]) -> str:
     return "".join(kept) + text[position:]
 
 
-def _with_frames(failure: Failure, failures: Sequence[Failure]) -> Failure:
+def _with_frames(failure: LoggedFailure, failures: Sequence[LoggedFailure]) -> LoggedFailure:
     """Returns the report of the same failure that has a stack, if there is one.
 
     A title or a summary line often names a failure before its traceback does.

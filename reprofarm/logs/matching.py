@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any, Mapping, NamedTuple, Sequence
 
-from .failures import Failure, Scan, root_cause, scan
+from .failures import LoggedFailure, Scan, root_cause, scan
 from .patterns import captures, occurs
 
 
@@ -13,9 +13,9 @@ class LogMatch(NamedTuple):
     """What a log shows of a bug."""
 
     held: dict[str, bool]  # whether it holds, for each given condition that a log can decide
-    failure: Failure | None  # the error or signal that matched
+    failure: LoggedFailure | None  # the error or signal that matched
     metric: float | None  # the last value logged
-    failures: list[Failure]
+    failures: list[LoggedFailure]
 
 
 def match_log(bug: Mapping[str, Any], text: str) -> LogMatch:
@@ -66,7 +66,7 @@ def error_key(bug: Mapping[str, Any]) -> str | None:
     return None
 
 
-def matching_errors(bug: Mapping[str, Any], failures: Sequence[Failure]) -> list[Failure]:
+def matching_errors(bug: Mapping[str, Any], failures: Sequence[LoggedFailure]) -> list[LoggedFailure]:
     """Returns the failures that have the bug's `exception` and `message`. White space in the message is ignored."""
     wanted_class = bug.get("exception")
     if wanted_class is not None:
@@ -113,7 +113,7 @@ def _parse_number(text: str) -> float | None:
         return None
 
 
-def _has_class(failure: Failure, wanted: str) -> bool:
+def _has_class(failure: LoggedFailure, wanted: str) -> bool:
     """Returns whether the failure is of the wanted class.
 
     Either name may leave out the module. If both give one, only the package must agree, as classes move inside it.
@@ -124,7 +124,7 @@ def _has_class(failure: Failure, wanted: str) -> bool:
     return failure.kind != "signal" and logged_parts[-1] == wanted_parts[-1] and same_package
 
 
-def _best(matches: Sequence[Failure]) -> Failure | None:
+def _best(matches: Sequence[LoggedFailure]) -> LoggedFailure | None:
     """Returns the root cause among the matches, or the first if they are all harmless."""
     if not matches:
         return None

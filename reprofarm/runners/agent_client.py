@@ -21,11 +21,11 @@ import msgspec
 from reprofarm.errors import FarmFault
 from reprofarm.hardware.devices import Device
 from reprofarm.progress import Progress
-from reprofarm.runners.base import ARTIFACTS_NAME, LOG_NAME, Job
+from reprofarm.runners.base import Job
 from reprofarm.runners.bundle import AgentSettings, bundle
 from reprofarm.vendors import vendor_named
 from reprofarm.verbose import get_logger
-from reprofarm.verdict.evidence import Evidence
+from reprofarm.verdict.evidence import ARTIFACTS_NAME, LOG_NAME, Evidence
 
 logger = get_logger(__name__)
 

@@ -32,12 +32,9 @@ from reprofarm.scenario.pool import Pool, RunnerConfig
 from reprofarm.scenario.schema import Change, Hardware, Scenario, Setup
 from reprofarm.value import Value
 from reprofarm.verbose import get_logger
-from reprofarm.verdict.evidence import Evidence
+from reprofarm.verdict.evidence import LOG_NAME, Evidence
 
 logger = get_logger(__name__)
-
-LOG_NAME = "log.txt"
-ARTIFACTS_NAME = "artifacts"
 
 # Is called with the leased devices and the warnings about them, just before a shell opens.
 ShellBanner = Callable[[tuple[Device, ...], Sequence[str]], None]
@@ -251,7 +248,7 @@ class Runner(ABC):
         """Returns whether the image with this id is where a shell would open, so that it need not be built."""
         return False
 
-    def shell(self, job: Job, show_banner: ShellBanner, output: BinaryIO) -> int:
+    def open_shell(self, job: Job, show_banner: ShellBanner, output: BinaryIO) -> int:
         """Opens a shell where the job would run, and returns its exit code. See `can_open_shell`."""
         raise Blocked(f"'{self.config.name}' is a {self.config.engine} runner, which cannot open a shell")
 

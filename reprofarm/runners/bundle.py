@@ -15,7 +15,7 @@ from reprofarm.agent import SHIM_FOLDER, TRACE_FOLDER, WORKDIR
 from reprofarm.agent.job import AgentJob, ChangeSpec, Folders
 from reprofarm.environment.patches import patched_paths
 from reprofarm.runners.base import Job
-from reprofarm.scenario.layout import FILE_NAMES
+from reprofarm.scenario.folder import FILE_NAMES
 from reprofarm.scenario.pins import pin_name
 from reprofarm.scenario.schema import Change
 from reprofarm.value import Value

@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from reprofarm.containers.client import LABEL, DockerEngine, Image, engine_faults
 from reprofarm.environment.images.bases import may_pull
-from reprofarm.environment.images.labels import LAYERS
+from reprofarm.environment.images.metadata import LAYERS
 from reprofarm.environment.images.prune import all_images
 from reprofarm.environment.usage import ImageLocks
 from reprofarm.errors import FarmFault
@@ -98,7 +98,7 @@ def _push_hint(problem: str) -> str:
     return "check `registry` in pool.yaml, and that the building engine can reach it"
 
 
-class Sender:
+class ImageSender:
     """Sends images to the engine of an SSH host or a Slurm node: once, and without the layers that it has."""
 
     def __init__(

@@ -132,14 +132,14 @@ class ProcessRunner(SingleMachineRunner):
 
     def _why_not_isolated(self) -> str | None:
         """Tries the sandbox. If it fails, names the strongest isolation that would work, and its risk."""
-        problem = self.sandbox.problem()
+        problem = self.sandbox.why_unusable()
         if problem is None:
             return None
         level = "none"
         risk = "do all that you can"
         if self._settings.isolation == "full":
             partial_sandbox = Sandbox(replace(self._settings, isolation="partial"), ())
-            if not partial_sandbox.problem():
+            if not partial_sandbox.why_unusable():
                 level = "partial"
                 risk = "see and signal your other processes"
         return (
@@ -172,7 +172,7 @@ class ProcessRunner(SingleMachineRunner):
         if interpreter.is_existing:
             environment_key = (interpreter.executable, job.environment.packages)
         caches = open_cache_folders(job, devices, self.machine.drivers, environment_key)
-        spec = self._sandbox_spec(interpreter.view(), job, devices, access, caches)
+        spec = self._sandbox_spec(interpreter.sandbox_spec(), job, devices, access, caches)
 
         with new_scratch() as scratch:
             if interpreter.files:
@@ -182,7 +182,7 @@ class ProcessRunner(SingleMachineRunner):
             client = AgentClient(folder, self.progress)
             agent_input = client.input_for(job, self._agent_settings(devices, access, caches, scratch))
             command = agent_command(interpreter.executable)
-            with self.sandbox.start(command, scratch, spec, is_last=True, **_PIPES) as agent:
+            with self.sandbox.start(command, scratch, spec, removes_scratch=True, **_PIPES) as agent:
                 evidence = client.collect_evidence(SubprocessStream(agent, agent_input), cancelled)
 
         about_driver = driver_warnings(self.machine, job.setup.hardware, devices, None)

@@ -97,14 +97,20 @@ class Sandbox:
 
     @contextmanager
     def start(
-        self, command: Sequence[str], scratch: Scratch, spec: SandboxSpec, *, is_last: bool = False, **streams: Any
+        self,
+        command: Sequence[str],
+        scratch: Scratch,
+        spec: SandboxSpec,
+        *,
+        removes_scratch: bool = False,
+        **streams: Any,
     ) -> Iterator["subprocess.Popen[bytes]"]:
         """Starts a command, and yields its supervisor's process. `streams` are passed to `subprocess.Popen`.
 
-        All the command's processes end when the block does, or when the farm dies. With `is_last`, the supervisor
-        then removes the scratch folder, so that a killed farm leaves none.
+        All the command's processes end when the block does, or when the farm dies. With `removes_scratch`, the
+        supervisor then removes the scratch folder, so that a killed farm leaves none.
         """
-        plan = {**self._plan(scratch, spec), "removes_scratch": is_last}
+        plan = {**self._plan(scratch, spec), "removes_scratch": removes_scratch}
         logger.debug("starting %s in the sandbox, with the plan %s", command[0], plan)
         plan["command"] = list(command)
         passed = []
@@ -122,10 +128,13 @@ class Sandbox:
                 control_pipe.close()
                 _wait_for_exit(process)
 
-    def problem(self) -> str | None:
+    def why_unusable(self) -> str | None:
         """Tries a trivial command, and returns why commands cannot be confined here, or None if they can."""
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        with new_scratch() as scratch, self.start(["true"], scratch, SandboxSpec(), is_last=True, **streams) as process:
+        with (
+            new_scratch() as scratch,
+            self.start(["true"], scratch, SandboxSpec(), removes_scratch=True, **streams) as process,
+        ):
             output = process.communicate()[0].decode(errors="replace").strip()
             logger.debug("the sandbox's check ended with exit code %s: %s", process.returncode, output or "no output")
             if not process.returncode:

@@ -9,7 +9,7 @@ To add a condition to `expect.bug`, such as `min_seconds`:
    probe, refuse a setup without that in `_find_unobservable`.
 4. Add its key to `Conditions` in logs/conditions.py, which also says how a run can be stopped as soon as it holds.
 5. Decide whether it holds: add an entry to `CONDITIONS` in verdict/conditions.py, and a case to `describe_bug` there.
-   An export ignores it until it is also in `_conditions` and `DECIDED_AT_THE_END` of export/kit/drive.py.
+   Unless the log alone decides it, add it to `CaseJudge._conditions` in export/kit/drive.py too.
 6. Describe it in `KEY_HELP` of json_schema.py and in docs/scenarios.md. Then renew docs/scenario.schema.json with
    `./invoke schema`.
 """

@@ -1,13 +1,12 @@
 """A loaded pool: its runners and what they share. `pool_loading.py` reads it from pool.yaml."""
 
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Literal, TypeVar
 
-from reprofarm.scenario import pool_engines
+from reprofarm.scenario.pool_engines import ENGINES
 from reprofarm.scenario.schema import Change
 from reprofarm.value import Value
 
 FORMAT = 1
-ENGINES: dict[str, Any] = pool_engines.ENGINES
 # The keys that only one engine takes but that are fields of RunnerConfig, each with that engine.
 ENGINE_OF = {"partition": "slurm", "namespace": "kubernetes"}
 

@@ -248,11 +248,6 @@ class EngineEntry(Value, frozen=True):
     is_cluster: bool = False  # whether it runs on other machines even without a `host`
     shares_files: bool = True  # whether a path that exists on this machine is taken to be the runner's too
 
-    @property
-    def Settings(self) -> type[Value]:
-        """The same as `settings_class`."""
-        return self.settings_class
-
 
 ENGINES = {
     "docker": EngineEntry("reprofarm.runners.docker.runner:DockerRunner", DockerSettings, _docker_keys),

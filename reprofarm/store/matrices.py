@@ -192,7 +192,7 @@ class Matrices:
                 return matrix
         return None
 
-    def standing(self) -> dict[str, Cell]:
+    def latest_cells(self) -> dict[str, Cell]:
         """Returns every cell that any matrix had, as it last ended, by its key."""
         return self._current_index().cells
 
@@ -231,7 +231,7 @@ class Matrices:
         """Yields a new journal, or that of the matrix with the id `resumed`."""
         started = datetime.now(UTC)
         path = self.path(resumed or name_after(self.ids(), started))
-        latest = max((cell.sort_time for cell in self.standing().values()), default=None)
+        latest = max((cell.sort_time for cell in self.latest_cells().values()), default=None)
         try:
             self.root.mkdir(parents=True, exist_ok=True)
             descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)

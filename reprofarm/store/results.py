@@ -28,11 +28,11 @@ from reprofarm.store.inputs import RunInputs
 from reprofarm.store.order import latest_time, time_after
 from reprofarm.store.result import FORMAT, Result
 from reprofarm.verbose import get_logger
+from reprofarm.verdict.evidence import LOG_NAME
 
 logger = get_logger(__name__)
 
 RESULT_NAME = "result.json"
-LOG_NAME = "log.txt"  # the runner writes it
 INPUTS_NAME = "inputs.txt"  # only in the runs of a search; see `ResumeIndex`
 LATEST_NAME = ".latest"  # holds the id that sorts last, so that a run need not list all results
 MARKERS_NAME = ".under-way"

@@ -25,12 +25,11 @@ from reprofarm.scenario.schema import Change, Hardware, Scenario, Setup
 from reprofarm.scenario.secrets import secrets_of_files
 from reprofarm.store.inputs import RunInputs, read_run_inputs
 from reprofarm.store.result import Result, Timings, drift_between
-from reprofarm.store.results import LOG_NAME
 from reprofarm.studies.effect import no_effect_sentence, unmet_pins
 from reprofarm.studies.farm import Farm
 from reprofarm.vendors import same_model
 from reprofarm.verbose import get_logger
-from reprofarm.verdict.evidence import Evidence
+from reprofarm.verdict.evidence import LOG_NAME, Evidence
 from reprofarm.verdict.judge import judge
 from reprofarm.verdict.outcome import Verdict
 from reprofarm.verdict.replies.reference import read_recorded

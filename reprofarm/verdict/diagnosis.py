@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterable
 
-from reprofarm.logs import failures as logged
+from reprofarm.logs.failures import LoggedFailure, root_cause
 from reprofarm.verdict.evidence import Exchange
 from reprofarm.verdict.observation import Observation
 from reprofarm.verdict.outcome import RunProblem, logged_problem, observed_failure, unhealthy_problem
@@ -222,12 +222,12 @@ def _server_problem(run: Observation, description: str) -> RunProblem:
     return unhealthy_problem(description)
 
 
-def _cause_after_ready(run: Observation) -> logged.Failure | None:
+def _cause_after_ready(run: Observation) -> LoggedFailure | None:
     """Returns the root cause among the errors that were logged after the server got ready."""
     late = [failure for failure in run.match.failures if failure.line > run.lines_before_ready]
     # A server outlives the error of one request, and a client's complaint about it is only a wrapper.
     without_wrappers = [failure for failure in late if failure.role != "wrapper"]
-    return logged.root_cause(without_wrappers) or logged.root_cause(late)
+    return root_cause(without_wrappers) or root_cause(late)
 
 
 # Checks that the run did its work.

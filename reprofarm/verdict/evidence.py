@@ -6,6 +6,10 @@ from reprofarm.hardware.devices import Device
 from reprofarm.value import Value
 from reprofarm.verdict.replies.reply import Reply
 
+# A runner writes these into a run's folder, beside the evidence that it returns.
+LOG_NAME = "log.txt"
+ARTIFACTS_NAME = "artifacts"
+
 Ending = Literal[
     "exit",  # the launch ended by itself
     "bug-seen",  # the agent stopped it, because every condition of the bug held

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from reprofarm.agent.hidden_failures import STOP_ERRORS
-from reprofarm.logs import failures as logged
+from reprofarm.logs.failures import LoggedFailure, Scan, find_failures, root_cause, scan
 from reprofarm.logs.fingerprint import fingerprint
 from reprofarm.logs.matching import error_key, match_scan, matching_errors
 from reprofarm.scenario.schema import Healthy, Setup
@@ -38,7 +38,7 @@ class UncaughtError(NamedTuple):
 
     description: str  # completes the sentence "It ..."
     exit_code: int | None
-    error: logged.Failure | None
+    error: LoggedFailure | None
     unlogged_text: str = ""  # its traceback, if the launch sent that somewhere other than the log
 
 
@@ -56,7 +56,7 @@ class Observation:
         self._log = log
 
         # What follows `judged_bytes` was printed because the agent ended the run, so it is no failure of the run.
-        self._scan = logged.scan(log[: evidence.judged_bytes].decode(errors="replace"))
+        self._scan = scan(log[: evidence.judged_bytes].decode(errors="replace"))
         self._output_after_stop = log[evidence.judged_bytes :].decode(errors="replace")
         if evidence.uses_kill_9 and not evidence.oom_kills:
             self._scan = _without_own_kills(self._scan, only_shell_notices=self.bug.signal == "SIGKILL")
@@ -67,26 +67,26 @@ class Observation:
             self.uncaught += self.worker_errors
         self.match = match_scan(self.given_conditions, self._with_unlogged_errors())
 
-    def _with_unlogged_errors(self) -> logged.Scan:
+    def _with_unlogged_errors(self) -> Scan:
         """Returns the log's failures, and those that were sent to a file or are stated only by an exit message."""
         failures = list(self._scan.failures)
         output = self._scan.output
         for uncaught in self.uncaught:
             if uncaught.unlogged_text:
-                unlogged = logged.scan(uncaught.unlogged_text)
+                unlogged = scan(uncaught.unlogged_text)
                 failures += [failure._replace(line=0) for failure in unlogged.failures]
                 output += "\n" + unlogged.output
         has_cause = any(failure.role == "cause" for failure in failures)
         if self.exit_code and self.bug.message and not has_cause:
             failures += matching_errors(self.given_conditions, self._exit_messages())[-1:]
-        return logged.Scan(failures, output)
+        return Scan(failures, output)
 
-    def _exit_messages(self) -> list[logged.Failure]:
+    def _exit_messages(self) -> list[LoggedFailure]:
         """Returns the log's last lines as errors. `sys.exit("why")` prints its message with no class before it."""
         lines = self._scan.output.rstrip().split("\n")
         numbered = list(enumerate(lines, 1))[-_EXIT_MESSAGE_LINES:]
         return [
-            logged.Failure("other", "SystemExit", line.strip(), fingerprint("other", "SystemExit", line), number)
+            LoggedFailure("other", "SystemExit", line.strip(), fingerprint("other", "SystemExit", line), number)
             for number, line in numbered
             if not _ROUTINE_LOG_LEVEL.search(line)
         ]
@@ -145,7 +145,7 @@ class Observation:
         return self.setup.expect.healthy != Healthy() and not self.lacks_healthy_sign
 
     @cached_property
-    def expected_errors(self) -> list[logged.Failure]:
+    def expected_errors(self) -> list[LoggedFailure]:
         """Every logged error that has the bug's `exception` and `message`."""
         if not error_key(self.given_conditions):
             return []
@@ -165,31 +165,31 @@ class Observation:
         return any(frames[0].endswith(_MAIN_MODULE_FRAMES) for frames in tracebacks)
 
     @cached_property
-    def root_cause(self) -> logged.Failure | None:
+    def root_cause(self) -> LoggedFailure | None:
         """The logged failure that best explains a bad end. Errors that the program survived are left out."""
         candidates = [failure for failure in self.match.failures if failure.role not in ("survived", "handled")]
         causes = [failure for failure in candidates if failure.role == "cause" and not failure.is_warning]
-        return logged.root_cause(causes or candidates)
+        return root_cause(causes or candidates)
 
     @cached_property
-    def fatal_error(self) -> logged.Failure | None:
+    def fatal_error(self) -> LoggedFailure | None:
         """A logged GPU fault or death by signal. It makes a run unhealthy even if the exit code is 0."""
         fatal = [failure for failure in self.match.failures if failure.kind in ("signal", "gpu-fault")]
-        return logged.root_cause(fatal)
+        return root_cause(fatal)
 
     @cached_property
     def stuck_frames(self) -> tuple[str, ...]:
         """The Python stack that was dumped when the agent stopped the run."""
-        for dump in logged.find_failures(self._output_after_stop):
+        for dump in find_failures(self._output_after_stop):
             if dump.frames:
                 return dump.frames
         return ()
 
 
-def _without_own_kills(scan: logged.Scan, *, only_shell_notices: bool) -> logged.Scan:
+def _without_own_kills(scan: Scan, *, only_shell_notices: bool) -> Scan:
     """Removes the SIGKILL failures, since a scenario that kills its own helper has not failed by that."""
 
-    def is_own_kill(failure: logged.Failure) -> bool:
+    def is_own_kill(failure: LoggedFailure) -> bool:
         if failure.type != "SIGKILL":
             return False
         return not only_shell_notices or bool(_SHELL_KILL_NOTICE.match(failure.message))
@@ -197,13 +197,13 @@ def _without_own_kills(scan: logged.Scan, *, only_shell_notices: bool) -> logged
     return scan._replace(failures=[failure for failure in scan.failures if not is_own_kill(failure)])
 
 
-def _uncaught_in_commands(hidden: Sequence[HiddenFailure], log: logged.Scan, shows_health: bool) -> list[UncaughtError]:
+def _uncaught_in_commands(hidden: Sequence[HiddenFailure], log: Scan, shows_health: bool) -> list[UncaughtError]:
     """Returns the hidden failures that count. One that may have been handled does not, if `expect.healthy` holds."""
     uncaught = []
     for failure in hidden:
         if failure.may_be_handled and shows_health:
             continue
-        error = logged.root_cause(logged.find_failures(failure.traceback))
+        error = root_cause(find_failures(failure.traceback))
         in_log = None
         if error:
             in_log = _find_in_log(error, log.failures)
@@ -218,7 +218,7 @@ def _uncaught_in_commands(hidden: Sequence[HiddenFailure], log: logged.Scan, sho
     return uncaught
 
 
-def _uncaught_in_workers(log: logged.Scan) -> list[UncaughtError]:
+def _uncaught_in_workers(log: Scan) -> list[UncaughtError]:
     """Returns the logged errors that ended a thread, a worker process or an asyncio task."""
     uncaught = []
     for error in log.failures:
@@ -235,7 +235,7 @@ def _uncaught_in_workers(log: logged.Scan) -> list[UncaughtError]:
     return uncaught
 
 
-def _find_task_error(log: logged.Scan) -> logged.Failure | None:
+def _find_task_error(log: Scan) -> LoggedFailure | None:
     """Returns the first traceback after asyncio's notice that nothing retrieved a task's exception."""
     offset = log.output.find(_UNRETRIEVED_TASK_ERROR)
     if offset < 0:
@@ -247,7 +247,7 @@ def _find_task_error(log: logged.Scan) -> logged.Failure | None:
     return None
 
 
-def _find_in_log(error: logged.Failure, failures: Sequence[logged.Failure]) -> logged.Failure | None:
+def _find_in_log(error: LoggedFailure, failures: Sequence[LoggedFailure]) -> LoggedFailure | None:
     """Returns the log's copy of an error. There, later output may have been read as part of its message."""
     headline = error.message.partition("\n")[0]
     for failure in reversed(failures):

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from reprofarm.logs import failures as logged
+from reprofarm.logs.failures import LoggedFailure
 from reprofarm.logs.fingerprint import fingerprint
 from reprofarm.value import Value
 
@@ -40,7 +40,7 @@ class RunProblem(NamedTuple):
     line: int | None = None
 
 
-def failure_from_log(error: logged.Failure) -> Failure:
+def failure_from_log(error: LoggedFailure) -> Failure:
     """Returns the stored form of a failure that was found in a log."""
     return Failure(error.kind, error.type, error.message, error.fingerprint)
 
@@ -53,7 +53,7 @@ def observed_failure(kind: str, type: str, message: str, identity: str = "", fra
     return Failure(kind, type, message, fingerprint(kind, type, identity, frames))
 
 
-def logged_problem(description: str, error: logged.Failure) -> RunProblem:
+def logged_problem(description: str, error: LoggedFailure) -> RunProblem:
     """Builds a problem that an error in the log explains."""
     return RunProblem(description, failure_from_log(error), error.line or None)
 

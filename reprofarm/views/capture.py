@@ -5,8 +5,8 @@ import textwrap
 import msgspec
 
 from reprofarm.admin.capture import Captured
-from reprofarm.intake.duplicates import Match
-from reprofarm.intake.writing import flow
+from reprofarm.intake.duplicates import ScenarioMatch
+from reprofarm.intake.writing import yaml_flow
 from reprofarm.views.terminal import field, headline, say
 
 _MOST_PACKAGES = 6
@@ -64,7 +64,7 @@ def _show_facts(captured: Captured) -> None:
     field("date", with_line("date", facts.date))
 
 
-def _describe_match(match: Match) -> str:
+def _describe_match(match: ScenarioMatch) -> str:
     """Describes a similar scenario, with a line for each of its fixes."""
     text = f"{match.scenario} ({match.status}), {match.title}: {match.reason}"
     if not match.fixes:
@@ -73,5 +73,5 @@ def _describe_match(match: Match) -> str:
         change = msgspec.to_builtins(fix)
         if "patch" in change:
             change["patch"] = "a diff"
-        text += f"\n  fix {name}: {flow(change)}"
+        text += f"\n  fix {name}: {yaml_flow(change)}"
     return text

@@ -12,9 +12,9 @@ from msgspec.structs import asdict
 
 from reprofarm.progress import Progress
 from reprofarm.store.matrices import Cell
-from reprofarm.store.summary import Summary
+from reprofarm.store.result import Summary
 from reprofarm.studies.effect import UNSEEN_SERVING, UNSEEN_WORK
-from reprofarm.studies.matrix.scheduler import Watcher
+from reprofarm.studies.matrix.scheduler import MatrixWatcher
 from reprofarm.studies.matrix.study import MatrixAnswer
 from reprofarm.views.live_progress import is_live_terminal
 from reprofarm.views.runs import log_place
@@ -157,7 +157,7 @@ def _show_reasons(title: str, cells: Sequence[Cell]) -> None:
             say(f"  {first.key}: {reason}")
 
 
-class MatrixBoard(Progress, Watcher):
+class MatrixBoard(Progress, MatrixWatcher):
     """Shows a running matrix on standard error: a live table on a terminal, and a line for each cell in a CI log."""
 
     def __init__(self) -> None:

@@ -6,9 +6,8 @@ from typing import Protocol
 
 from reprofarm.hardware.devices import describe_devices
 from reprofarm.scenario.schema import Setup
-from reprofarm.store.result import Drift, Timings
-from reprofarm.store.summary import PassedOver, Probing, Summary
-from reprofarm.verdict.pasted import OfflineVerdict
+from reprofarm.store.result import Drift, PassedOver, Probing, Summary, Timings
+from reprofarm.verdict.offline import OfflineVerdict
 from reprofarm.views.terminal import duration, field, headline
 
 _MOST_KERNEL_LINES = 10
@@ -90,16 +89,12 @@ def show_recording(summary: Summary, path: Path | None) -> None:
     field("reference", path or "not written: only a clean run makes one")
 
 
-def show_offline_verdict(scenario: str, verdict: OfflineVerdict, setup: Setup | None = None) -> None:
+def show_offline_verdict(scenario: str, verdict: OfflineVerdict, setup: Setup) -> None:
     """Prints the answer of `judge`. `setup` is the one whose `expect` was applied."""
-    subject = scenario
-    if setup:
-        subject += f", setup {setup.name}"
-    headline(verdict.verdict, subject)
+    headline(verdict.verdict, f"{scenario}, setup {setup.name}")
     field("failure", verdict.failure)
     field("why", verdict.reason)
-    if setup:
-        field("stand-in", setup.stand_in)
+    field("stand-in", setup.stand_in)
 
 
 def describe_rate(summary: Summary) -> str:

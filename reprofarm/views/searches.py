@@ -5,9 +5,9 @@ import textwrap
 from collections.abc import Mapping, Sequence
 
 from reprofarm.scenario.schema import REPORTED
-from reprofarm.studies.bisect.outcome import Bisection
+from reprofarm.studies.bisect.study import Bisection
 from reprofarm.studies.minimize.study import Minimization
-from reprofarm.studies.search.report import SearchReport, Step
+from reprofarm.studies.search.context import SearchReport, SearchStep
 from reprofarm.studies.sweep.study import Sweep
 from reprofarm.views.runs import show_caveats
 from reprofarm.views.terminal import field, first_lines, headline, say, table
@@ -86,7 +86,7 @@ def _show_caveats_and_warnings(report: SearchReport) -> None:
     field("warning", *report.warnings)
 
 
-def _describe_evidence(steps: Sequence[Step], confidence: float | None, is_flaky: bool) -> str | None:
+def _describe_evidence(steps: Sequence[SearchStep], confidence: float | None, is_flaky: bool) -> str | None:
     runs = sum(step.runs for step in steps)
     if not runs:
         return None

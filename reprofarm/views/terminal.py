@@ -1,13 +1,11 @@
 """Prints to the terminal. Text from scenarios and logs is never read as markup, and its control codes are removed."""
 
 import os
-import re
 import sys
 from collections.abc import Iterable, Sequence
 
-from reprofarm.redaction import output_redactor
+from reprofarm.redaction import output_redactor, without_control_codes
 
-_CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _LABEL_WIDTH = 11
 _COLOURS = {  # ANSI codes: 31 is red, 32 green and 35 magenta
     "reproduced": 35,
@@ -25,11 +23,6 @@ _YELLOW = 33
 def plain(text: object) -> str:
     """Returns the text as it may be shown: without control codes and without secrets."""
     return output_redactor().text(without_control_codes(text))
-
-
-def without_control_codes(text: object) -> str:
-    """Returns the text without escape sequences, control characters and marks that reverse its direction."""
-    return _CONTROL.sub("", str(text))
 
 
 def say(text: object = "") -> None:

@@ -1,6 +1,6 @@
 """The answers of `verify` and `diff` on the terminal."""
 
-from reprofarm.store.summary import Summary
+from reprofarm.store.result import Summary
 from reprofarm.studies.difference import Difference, RunDifference, Sides
 from reprofarm.studies.verify import FixVerdict, Verification
 from reprofarm.views.runs import describe_rate, log_place, show_caveats

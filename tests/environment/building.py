@@ -10,7 +10,7 @@ from contextlib import suppress
 from docker.errors import NotFound
 from msgspec.structs import replace
 
-from reprofarm.containers.background import await_background
+from reprofarm.containers.container import await_background
 from reprofarm.environment.images.metadata import labels_of
 from reprofarm.scenario.schema import Change
 

@@ -9,12 +9,12 @@ import pytest
 
 from reprofarm.admin import gc as gc_module
 from reprofarm.admin.gc import Budgets, Scope, gc
-from reprofarm.containers.background import await_background
+from reprofarm.containers.container import await_background
 from reprofarm.containers.layer import archive_of, load_layer
 from reprofarm.environment.images import container_session
 from reprofarm.environment.usage import ImageLocks
+from tests.dashboard.archive import Archive
 from tests.environment.building import BuildHelper
-from tests.report.archive import Archive
 
 pytestmark = pytest.mark.docker
 NOTHING = Scope(lambda _: False, "no-such-volume", lambda _: False, has_venvs=False)

@@ -17,9 +17,9 @@ from reprofarm.environment.relay.routes import Relay
 from reprofarm.environment.relay.sources import Sources
 from reprofarm.environment.relay.upstream import BadAnswer
 from reprofarm.environment.scripts.tunnel import CHUNK_BYTES, WINDOW, Tunnel, frames_in
-from reprofarm.environment.venvs.relay_link import RelayLink
+from reprofarm.environment.venvs.sandbox_session import RelayLink
 from reprofarm.sandbox.launcher import Sandbox
-from reprofarm.scenario.engines.process import Settings
+from reprofarm.scenario.pool_engines import ProcessSettings
 from tests.environment.servers import web_server
 from tests.package_index import PASSWORD
 
@@ -27,7 +27,7 @@ from tests.package_index import PASSWORD
 @contextmanager
 def relay_on_loopback(*, is_granted=False):
     relay = Relay(Sources(), is_granted=is_granted)
-    link = RelayLink(relay, Sandbox(Settings(isolation="none"), ()))
+    link = RelayLink(relay, Sandbox(ProcessSettings(isolation="none"), ()))
     try:
         yield relay
     finally:
@@ -111,7 +111,7 @@ def test_only_what_was_offered_is_served(index):
         assert requests.get(other.address, proxies={"http": relay.address}).status_code == 403
         with pytest.raises(requests.exceptions.ProxyError):
             requests.get(other.address.replace("http", "https"), proxies={"https": relay.address})
-        assert relay.take_troubles() == ("", (f"127.0.0.1:{other.server_port}", "127.0.0.1"))
+        assert relay.take_failures() == ("", (f"127.0.0.1:{other.server_port}", "127.0.0.1"))
     assert (other.requests, index.requests) == ([], [])
 
 
@@ -149,7 +149,7 @@ def test_a_download_that_is_cut_off_is_the_sources_fault(index):
     with web_server(lambda _: (200, {"Content-Length": 10**6}, b"PK" * 200_000)) as cut, relay_on_loopback() as relay:
         with pytest.raises(requests.RequestException):
             requests.get(relay.offer_file(f"{cut.address}/a.whl", None))
-        assert relay.take_troubles() == ("the connection failed", ())
+        assert relay.take_failures() == ("the connection failed", ())
 
 
 def test_an_images_apt_sources_cannot_name_this_machine_or_its_site():

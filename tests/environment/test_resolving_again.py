@@ -3,7 +3,7 @@
 import pytest
 
 from tests.environment.servers import commit, git_answers, source_files, web_server
-from tests.faults.rig import filled, needs_root, small_disk
+from tests.faults.injection import filled, needs_root, small_disk
 from tests.package_index import save_wheel, wheel
 from tests.temp_workspace import log_of
 

@@ -15,16 +15,16 @@ from pathlib import Path
 
 from reprofarm import BadInput, Workspace, load_scenario
 from reprofarm.admin.capture import capture
-from reprofarm.agent.flood import BoundedLog
-from reprofarm.cli.capture_tasks import MAX_REPORT_BYTES
+from reprofarm.agent.log_buffer import BoundedLog
+from reprofarm.cli.scenario_tasks import MAX_REPORT_BYTES
 from reprofarm.environment.locks.lock import read_lock
 from reprofarm.scenario.folder import folder_archive
 from reprofarm.scenario.listing import load_each
-from reprofarm.scenario.package_lists import parse_package_list
+from reprofarm.scenario.pins import parse_package_list
 from reprofarm.scenario.pool_loading import load_pool
 from reprofarm.scenario.schema import Bug, Expect, Setup
 from reprofarm.text import read_text
-from reprofarm.verdict.pasted import judge_log
+from reprofarm.verdict.offline import judge_log
 
 SCENARIO = "title: t\nimage: python-3.11\nlaunch: run\nexpect: {bug: {exit: 1}}\n"
 TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1, in f\n    g()\nValueError: rank {}\n'

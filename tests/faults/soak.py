@@ -20,7 +20,15 @@ import pytest
 
 from reprofarm import BadInput
 from reprofarm.verdict.judge import judge
-from tests.faults.rig import CuttableIndex, filled, own_engine, small_disk, struck_at, unfinished, use_only
+from tests.faults.injection import (
+    CuttableIndex,
+    filled,
+    own_engine,
+    small_disk,
+    start_farm_that_signals_itself,
+    unfinished,
+    use_only,
+)
 from tests.stand_in import make_host
 from tests.temp_workspace import TempWorkspace, finish
 
@@ -128,7 +136,7 @@ class Soak:
         case = self.case()
         self.counts["runs"] += 1
         step = self.chance.choice(["reprofarm.store.results.Results.publish", "os.fsync", "pathlib.Path.rename"])
-        self.hear(case, struck_at(step, signal.SIGKILL, case.name, *case.flags), may_fail=True)
+        self.hear(case, start_farm_that_signals_itself(step, signal.SIGKILL, case.name, *case.flags), may_fail=True)
         return case
 
     def stage_of(self, process, case):

@@ -8,7 +8,7 @@ import pytest
 
 from reprofarm.agent.log_buffer import HEAD_BYTES, TAIL_BYTES
 from reprofarm.runners.docker import settings as docker_settings
-from tests.faults.rig import unfinished
+from tests.faults.injection import unfinished
 from tests.temp_workspace import log_of
 
 pytestmark = pytest.mark.docker

@@ -6,9 +6,8 @@ import time
 
 import pytest
 
-from reprofarm.containers.background import await_background
-from reprofarm.containers.orphans import UNSTARTED_SECONDS, container_name, is_orphan
-from tests.faults.rig import struck_at, unfinished
+from reprofarm.containers.container import UNSTARTED_SECONDS, await_background, container_name, is_orphan
+from tests.faults.injection import start_farm_that_signals_itself, unfinished
 from tests.temp_workspace import finish, wait_until
 
 
@@ -27,7 +26,7 @@ def containers_of(process, engine):
 @pytest.mark.parametrize("step", ["docker.APIClient.start", "os.fsync"])
 def test_the_next_run_clears_up_after_a_kill(workspace, engine, step):
     warmed(workspace)
-    killed = struck_at(step, signal.SIGKILL, workspace.name)
+    killed = start_farm_that_signals_itself(step, signal.SIGKILL, workspace.name)
     assert finish(killed).code == -signal.SIGKILL
     assert (workspace.farm().results.ids(), bool(unfinished(workspace))) == ([], True)
     summary = workspace.repro()
@@ -39,7 +38,7 @@ def test_the_next_run_clears_up_after_a_kill(workspace, engine, step):
 @pytest.mark.docker
 def test_the_unstarted_container_and_the_draft_of_a_living_farm_stay(workspace, engine):
     warmed(workspace)
-    paused = struck_at("docker.APIClient.start", signal.SIGSTOP, workspace.name)
+    paused = start_farm_that_signals_itself("docker.APIClient.start", signal.SIGSTOP, workspace.name)
     try:
         assert os.WIFSTOPPED(os.waitpid(paused.pid, os.WUNTRACED)[1])
         assert workspace.repro().verdict == "reproduced"
@@ -55,7 +54,9 @@ def test_the_unstarted_container_and_the_draft_of_a_living_farm_stay(workspace, 
 @pytest.mark.slow
 def test_a_kill_in_mid_build_leaves_no_image_that_the_next_run_would_take(workspace, engine):
     workspace.scenario("open('/second')\nint('x')", build=["touch /first", "touch /second"])
-    killed = struck_at("reprofarm.environment.images.layers.Layers.keep", signal.SIGKILL, workspace.name)
+    killed = start_farm_that_signals_itself(
+        "reprofarm.environment.images.layer_maker.ImageLayerMaker.commit_with_inventory", signal.SIGKILL, workspace.name
+    )
     assert finish(killed).code == -signal.SIGKILL
     wait_until(lambda: not containers_of(killed, engine))
     summary = workspace.repro()

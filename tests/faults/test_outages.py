@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from tests.faults.rig import CuttableIndex, filled, needs_root, own_engine, small_disk, unfinished, use_only
+from tests.faults.injection import CuttableIndex, filled, needs_root, own_engine, small_disk, unfinished, use_only
 from tests.temp_workspace import finish, wait_until
 
 pytestmark = pytest.mark.docker

@@ -14,10 +14,10 @@ from reprofarm.logs.failures import find_failures
 from reprofarm.logs.matching import match_log
 from reprofarm.logs.watch import BugWatcher
 from reprofarm.scenario.document import parse_document
-from reprofarm.scenario.package_lists import parse_package_list
-from reprofarm.scenario.quantities import parse_duration, parse_moment, parse_share, parse_size
+from reprofarm.scenario.pins import parse_package_list
 from reprofarm.scenario.readers import json_value
 from reprofarm.scenario.schema import Bug, Expect, Setup
+from reprofarm.scenario.values import parse_duration, parse_moment, parse_share, parse_size
 from reprofarm.text import decode
 from reprofarm.verdict.evidence import Evidence
 from reprofarm.verdict.judge import judge
@@ -152,17 +152,17 @@ def test_one_more_condition_never_makes_a_reproduction(bug, log, ending):
 
 @seeded
 @given(st.text("X.bd", max_size=30), st.integers(1, 5), st.booleans(), st.integers(2, 120))
-def test_a_boundary_is_true_in_any_history_and_the_budget_holds(middle, width, has_good_end, budget):
-    history = History(f"X{middle}.", width=width)
+def test_a_boundary_is_true_in_any_history_and_the_budget_holds(middle, jobs, has_good_end, budget):
+    history = History(f"X{middle}.", jobs=jobs)
     for finding in history.search(0, len(middle) + 1 if has_good_end else None, budget=budget):
-        if finding.why_unsupported is None:
+        if finding.why_unproven is None:
             assert history.letters[finding.bad : finding.good + 1].replace("b", "").replace("d", "") == "X."
     assert history.spent <= budget
 
 
 @seeded
 @given(st.text("Xbd", max_size=7), st.text(".bd", max_size=7), st.integers(1, 5))
-def test_a_single_boundary_is_always_found(bad, good, width):
+def test_a_single_boundary_is_always_found(bad, good, jobs):
     letters = f"X{bad}{good}."
-    finding = History(letters, width=width).search(0, len(letters) - 1)[0]
-    assert (finding.why_unsupported, finding.bad, finding.good) == (None, letters.rindex("X"), letters.index("."))
+    finding = History(letters, jobs=jobs).search(0, len(letters) - 1)[0]
+    assert (finding.why_unproven, finding.bad, finding.good) == (None, letters.rindex("X"), letters.index("."))

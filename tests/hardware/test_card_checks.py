@@ -52,7 +52,7 @@ class StandInMachine:
                 kmsg.write(kernel)
 
     def unavailable(self):
-        return [str(card) for card in SHORT_WAIT.survey(self.machine)]
+        return [str(card) for card in SHORT_WAIT.unavailable_cards(self.machine)]
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from reprofarm.dashboard.contents import read_contents
 from reprofarm.environment.locks.lock import Lock, write_lock
 from reprofarm.environment.model import Environment
 from reprofarm.errors import FarmFault
-from reprofarm.export.data import History, gather
+from reprofarm.export.data import RunHistory, gather_export_data
 from reprofarm.hardware.host import THIS_HOST
 from reprofarm.runners.asset_stamps import asset_stamps
 from reprofarm.scenario.folder import folder_archive, own_entries, own_files_digest, read_files
@@ -20,9 +20,9 @@ from reprofarm.store.results import MAX_COPIED_BYTES
 from reprofarm.studies.current_workspace import CurrentWorkspace
 from reprofarm.studies.reuse import can_detect_changes
 from reprofarm.studies.search.context import choose_context
-from reprofarm.studies.search.session import Options, SearchSession, Variant
+from reprofarm.studies.search.session import SearchOptions, SearchSession, Variant
 from reprofarm.studies.trial import Trial
-from tests.report.archive import Archive
+from tests.dashboard.archive import Archive
 from tests.temp_workspace import ROOT
 
 BUG = "int('x')"
@@ -42,7 +42,7 @@ def resumed(workspace, change):
     farm = workspace.farm()
     variant = Variant("the change", change)
     context = choose_context(farm, farm.workspace.scenario(workspace.name), None, None)
-    with SearchSession(context, Options()) as session:
+    with SearchSession(context, SearchOptions()) as session:
         session.observe([variant])
         step = session.step(variant)
     return step.resumed, step.verdict
@@ -86,7 +86,7 @@ def test_a_stamp_changes_with_any_file_of_an_asset_and_not_with_reading(tmp_path
     os.utime(blob, ns=(was.st_atime_ns, was.st_mtime_ns))
     assert not set(THIS_HOST.stamps(paths)) & set(before)
     assert THIS_HOST.stamps([str(tmp_path / "absent")]) == [None]
-    monkeypatch.setattr("reprofarm.hardware.host._MOST_STAMPED", 2)
+    monkeypatch.setattr("reprofarm.hardware.host._MAX_STAMPED_FILES", 2)
     assert THIS_HOST.stamps([str(model)]) == [None]
 
 
@@ -130,12 +130,12 @@ def test_a_result_keeps_the_files_that_it_ran_and_is_no_evidence_for_others(work
     assert result.verdict == "reproduced"
     assert (workspace.root / "results" / result.id / "scenario/main.py").read_text() == BUG
     assert trial.unchanged().run().verdict == "reproduced"
-    assert gather(workspace.farm(), workspace.name).runs.results == ()
+    assert gather_export_data(workspace.farm(), workspace.name).runs.results == ()
 
     (workspace.folder / "main.py").write_text(BUG)
-    assert len(gather(workspace.farm(), workspace.name).runs.results) == 2
+    assert len(gather_export_data(workspace.farm(), workspace.name).runs.results) == 2
     (workspace.folder / "large.bin").write_text(large.upper())
-    assert gather(workspace.farm(), workspace.name).runs.results == ()
+    assert gather_export_data(workspace.farm(), workspace.name).runs.results == ()
 
 
 @pytest.mark.docker
@@ -181,11 +181,11 @@ def test_runs_from_before_a_range_moved_are_not_counted_with_later_ones(workspac
         return result.id
 
     earlier, *later = run_with("2.0", "clean"), run_with("3.0", "reproduced"), run_with("3.0", "reproduced")
-    (page,) = read_contents(archive.workspace).dossiers
+    (page,) = read_contents(archive.workspace).scenarios
     assert list(page.outdated_runs) == [earlier]
     farm = workspace.farm()
     scenario = farm.workspace.scenario(workspace.name)
-    history = History(farm.results, scenario, CurrentWorkspace(farm.workspace, farm.pool))
+    history = RunHistory(farm.results, scenario, CurrentWorkspace(farm.workspace, farm.pool))
     assert [result.id for result in history.of(farm.results.read(earlier).as_run).results] == later
 
 
@@ -199,7 +199,7 @@ def test_an_image_that_was_built_from_half_edited_files_is_not_kept(workspace, m
         return folder_archive(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr("reprofarm.environment.images.layers.folder_archive", edit_then_archive)
+        patch.setattr("reprofarm.environment.images.layer_maker.folder_archive", edit_then_archive)
         assert workspace.repro().verdict == "clean"
     (workspace.folder / "version").write_text("1")
     assert workspace.repro().verdict == "clean"

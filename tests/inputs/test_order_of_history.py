@@ -67,7 +67,7 @@ def test_the_later_matrix_gives_a_cell_its_state(tmp_path, verdict, outcome):
     shutil.move(matrices.path(journal.id), matrices.path(f"{AHEAD:%Y%m%dT%H%M%S.%f}Z"))
     with matrices.journal("") as later:
         later.add(replace(CELL, verdict=verdict, outcome=outcome))
-    standing = matrices.standing()["a"]
+    standing = matrices.latest_cells()["a"]
     assert (matrices.last().id, standing.verdict, standing.ended) == (later.id, verdict, NOW)
 
 

@@ -14,7 +14,7 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 import reprofarm
-from reprofarm.environment.images.conda_python import find_tool
+from reprofarm.environment.conda import find_tool
 from tests.lab.hosts import AMD_CARDS, DCU_CARDS, STAND_IN_ROOT, run, wait_for
 from tests.lab.kubernetes_node import start_kubelet, start_runtime
 from tests.stand_in import GID

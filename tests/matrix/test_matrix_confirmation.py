@@ -7,10 +7,10 @@ import pytest
 from msgspec.structs import replace
 
 from reprofarm.studies.matrix.confirmation import Confirmation
-from reprofarm.studies.matrix.plan import Planned
+from reprofarm.studies.matrix.plan import PlannedCell
 
 NAMED = SimpleNamespace(name="simulated", stand_in=None)
-PLANNED = Planned(scenario=NAMED, setup=NAMED, expected="reproduced")
+PLANNED = PlannedCell(scenario=NAMED, setup=NAMED, expected="reproduced")
 
 
 def flaky_trial(rate, chance):

@@ -152,7 +152,7 @@ def test_a_time_budget_runs_the_cell_with_the_oldest_verdict_first(workspace):
     answer = matrix(workspace.farm(), seconds=2.9, jobs=1, strict=True)
     assert [(cell.scenario, cell.out_of_time) for cell in answer.cells] == [("a", True), ("b", False)]
     assert answer.verdict == "as-expected"
-    assert Matrices(workspace.root / "results").standing()["a/reported/unchanged/CPU"].verdict == "reproduced"
+    assert Matrices(workspace.root / "results").latest_cells()["a/reported/unchanged/CPU"].verdict == "reproduced"
 
 
 def test_a_runner_that_keeps_failing_is_set_aside_and_its_cells_go_elsewhere(workspace, tmp_path):

@@ -6,7 +6,7 @@ import pytest
 
 from reprofarm import matrix
 from reprofarm.studies.search.context import choose_context
-from reprofarm.studies.search.session import Options, SearchSession, Variant
+from reprofarm.studies.search.session import SearchOptions, SearchSession, Variant
 from tests.stand_in import make_host
 
 
@@ -48,7 +48,7 @@ def test_a_search_says_what_it_ran_and_what_it_resumed(workspace, log):
     for _ in range(2):
         farm = workspace.farm()
         context = choose_context(farm, farm.workspace.scenario(workspace.name), None, None)
-        with SearchSession(context, Options()) as session:
+        with SearchSession(context, SearchOptions()) as session:
             session.observe([Variant("own", None)])
     assert log.text.count("own: the new run") == 1
     assert "1 of them have its packages and are resumed" in log.text

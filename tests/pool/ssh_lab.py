@@ -7,7 +7,7 @@ import pytest
 
 from tests.lab.hosts import STAND_IN_ROOT
 from tests.lab.ssh_pool import USER
-from tests.pool.watching import holdings
+from tests.pool.endless_run import held_render_nodes
 from tests.temp_workspace import finish, wait_until
 
 GIVE_UP_SECONDS = 300
@@ -39,7 +39,7 @@ def started(workspace, *words):
 def holding_a_run(workspace):
     """Yields a farm in a process of its own, once its long-running scenario has started."""
     with started(workspace, "repro", workspace.name, "--runner", "far", "--json") as farm:
-        wait_until(lambda: farm.poll() is not None or holdings(workspace), GIVE_UP_SECONDS)
+        wait_until(lambda: farm.poll() is not None or held_render_nodes(workspace), GIVE_UP_SECONDS)
         assert farm.poll() is None, finish(farm)
         yield farm
 

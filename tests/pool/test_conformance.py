@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from reprofarm import repro, verify
-from tests.pool.watching import holdings, lingerers, lingering
+from tests.pool.endless_run import endless_process_ids, held_render_nodes, write_endless_scenario
 from tests.temp_workspace import finish, log_of, wait_until
 
 WAIT_SECONDS = 300
@@ -126,19 +126,19 @@ def test_a_run_gets_exactly_its_own_device_nodes(workspace, backend, vendor, mod
 
 
 def test_two_runs_at_once_get_different_cards_and_end_when_cancelled(workspace, backend):
-    name = lingering(workspace, hardware={"model": "MI308X"}, network="none")
+    name = write_endless_scenario(workspace, hardware={"model": "MI308X"}, network="none")
     farm = workspace.farm()
     runner = backend.runner("amd")
     with ThreadPoolExecutor() as threads:
         runs = [threads.submit(repro, farm, name, runner=runner) for _ in range(2)]
         try:
-            wait_until(lambda: any(run.done() for run in runs) or len(holdings(workspace)) == 2, WAIT_SECONDS)
-            held = sorted(holdings(workspace))
+            wait_until(lambda: any(run.done() for run in runs) or len(held_render_nodes(workspace)) == 2, WAIT_SECONDS)
+            held = sorted(held_render_nodes(workspace))
         finally:
             farm.cancelled.set()
     assert held == [["/dev/dri/renderD128"], ["/dev/dri/renderD129"]], [run.result().reason for run in runs]
     assert [run.result().verdict for run in runs] == ["error", "error"]
-    wait_until(lambda: not lingerers(workspace), WAIT_SECONDS)
+    wait_until(lambda: not endless_process_ids(workspace), WAIT_SECONDS)
 
 
 @pytest.mark.parametrize("hardware", [{"model": "MI300X"}, {"model": "MI308X", "count": 3}], ids=["model", "count"])
@@ -158,16 +158,16 @@ def test_a_missing_grant_is_blocked(workspace, backend):
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill-9"])
 def test_ending_the_farm_leaves_nothing_running(workspace, backend, ending):
-    farm = workspace.start("repro", lingering(workspace), "--runner", backend.runner())
+    farm = workspace.start("repro", write_endless_scenario(workspace), "--runner", backend.runner())
     try:
-        wait_until(lambda: farm.poll() is not None or holdings(workspace), WAIT_SECONDS)
-        running = lingerers(workspace)
+        wait_until(lambda: farm.poll() is not None or held_render_nodes(workspace), WAIT_SECONDS)
+        running = endless_process_ids(workspace)
     finally:
         farm.send_signal(ending)
     output = finish(farm)
     assert running, output
     assert output.code == (130 if ending == signal.SIGINT else -ending), output
-    wait_until(lambda: not lingerers(workspace), WAIT_SECONDS)
+    wait_until(lambda: not endless_process_ids(workspace), WAIT_SECONDS)
 
 
 def test_a_fix_is_verified(workspace, backend):

@@ -13,8 +13,8 @@ from reprofarm.runners.kubernetes import api, runner
 from reprofarm.runners.kubernetes.api import ApiFault
 from reprofarm.studies.trial import Trial
 from tests.lab.kubernetes_pool import await_api_server, await_nodes
+from tests.pool.endless_run import endless_process_ids, held_render_nodes, write_endless_scenario
 from tests.pool.kubernetes_lab import IN_THE_LAB, WAIT_SECONDS, cluster  # noqa: F401
-from tests.pool.watching import holdings, lingerers, lingering
 from tests.temp_workspace import log_of, wait_until
 
 # ruff: noqa: F811
@@ -63,13 +63,13 @@ def test_a_node_that_was_cordoned_meanwhile_is_that_nodes_fault(workspace, clust
 
 
 def test_time_spent_pending_is_reported_and_is_not_the_scenarios(workspace, cluster):
-    lingering(workspace, hardware=DCU)
+    write_endless_scenario(workspace, hardware=DCU)
     waiter = workspace.scenario(name=f"{workspace.name}-next", launch="true", hardware=DCU, timeout=3)
     holder = workspace.farm()
     notes = Notes()
     farm = Farm(Workspace(workspace.root), notes)
     with (
-        cluster.background_run(lambda: holdings(workspace), holder),
+        cluster.background_run(lambda: held_render_nodes(workspace), holder),
         cluster.background_run(lambda: "Insufficient hygon.com/dcunum" in notes.output, farm, waiter) as run,
     ):
         holder.cancelled.wait(3)
@@ -99,12 +99,12 @@ def test_a_quota_blocks_a_run_that_exceeds_it_and_delays_one_that_fits(workspace
     assert summary.verdict == "blocked", summary.reason
     assert "quota" in summary.reason and "requests.amd.com/gpu=2" in summary.reason
 
-    lingering(workspace, hardware={"vendor": "amd"})
+    write_endless_scenario(workspace, hardware={"vendor": "amd"})
     waiter = workspace.scenario(name=f"{workspace.name}-next", launch="true", hardware={"vendor": "amd"})
     holder = workspace.farm()
     notes = Notes()
     with (
-        cluster.background_run(lambda: holdings(workspace), holder),
+        cluster.background_run(lambda: held_render_nodes(workspace), holder),
         cluster.background_run(
             lambda: "quota is in use" in notes.output, Farm(Workspace(workspace.root), notes), waiter
         ) as run,
@@ -114,8 +114,8 @@ def test_a_quota_blocks_a_run_that_exceeds_it_and_delays_one_that_fits(workspace
 
 
 def test_an_eviction_is_an_error_even_where_a_kill_is_the_bug(workspace, cluster):
-    lingering(workspace, bug={"signal": "SIGKILL"})
-    with cluster.background_run(lambda: holdings(workspace)) as run:
+    write_endless_scenario(workspace, bug={"signal": "SIGKILL"})
+    with cluster.background_run(lambda: held_render_nodes(workspace)) as run:
         (pod,) = cluster.scenario_objects("pods")
         name = pod["metadata"]["name"]
         eviction = json.dumps({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}})
@@ -136,27 +136,29 @@ def test_being_killed_for_memory_is_different_and_keeps_the_log(workspace, clust
 
 def test_a_lost_node_is_an_error_of_that_node_and_its_pod_ends_by_itself(workspace, cluster, tmp_path):
     cluster.configure(patience=10)
-    lingering(workspace, hardware=DCU)
+    write_endless_scenario(workspace, hardware=DCU)
     trial = trial_of(workspace)
     node = cluster.lab.host("dcu-node")
     cluster.afterwards(await_nodes, cluster.lab)
     cluster.afterwards(node.plug_in)
-    threading.Thread(target=lambda: (wait_until(lambda: lingerers(workspace), WAIT_SECONDS), node.unplug())).start()
+    threading.Thread(
+        target=lambda: (wait_until(lambda: endless_process_ids(workspace), WAIT_SECONDS), node.unplug())
+    ).start()
     fault = fault_of(trial, tmp_path)
     assert (fault.node, "was lost" in str(fault)) == ("dcu-node", True), fault
-    wait_until(lambda: not lingerers(workspace), WAIT_SECONDS)
+    wait_until(lambda: not endless_process_ids(workspace), WAIT_SECONDS)
 
 
 def test_the_job_of_a_killed_farm_ends_and_is_removed(workspace, cluster):
     cluster.configure(patience=10)
-    farm = workspace.start("repro", lingering(workspace))
+    farm = workspace.start("repro", write_endless_scenario(workspace))
     try:
-        wait_until(lambda: farm.poll() is not None or holdings(workspace), WAIT_SECONDS)
+        wait_until(lambda: farm.poll() is not None or held_render_nodes(workspace), WAIT_SECONDS)
     finally:
         farm.kill()
         farm.communicate()
     assert len(cluster.scenario_objects("jobs,pods")) == 2
-    wait_until(lambda: not lingerers(workspace), WAIT_SECONDS)
+    wait_until(lambda: not endless_process_ids(workspace), WAIT_SECONDS)
     cluster.kubectl("wait", "--for=delete", "jobs,pods", f"-lreprofarm.scenario={workspace.name}", "--timeout=280s")
     assert cluster.scenario_objects("jobs,pods") == []
 

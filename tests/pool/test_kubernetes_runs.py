@@ -4,8 +4,8 @@ import json
 
 from tests.lab.hosts import wait_for
 from tests.lab.kubernetes_pool import MANIFESTS
+from tests.pool.endless_run import held_render_nodes, write_endless_scenario
 from tests.pool.kubernetes_lab import IN_THE_LAB, cluster  # noqa: F401
-from tests.pool.watching import holdings, lingering
 from tests.temp_workspace import log_of
 
 # ruff: noqa: F811
@@ -121,9 +121,9 @@ def test_assets_come_from_paths_and_claims_and_a_claim_keeps_caches(workspace, c
 
 
 def test_an_exclusive_run_holds_every_card_of_its_node_and_sees_one(workspace, cluster):
-    lingering(workspace, hardware={"vendor": "amd", "exclusive": True})
-    with cluster.background_run(lambda: holdings(workspace)):
-        assert [len(held) for held in holdings(workspace)] == [1]
+    write_endless_scenario(workspace, hardware={"vendor": "amd", "exclusive": True})
+    with cluster.background_run(lambda: held_render_nodes(workspace)):
+        assert [len(held) for held in held_render_nodes(workspace)] == [1]
         allocated = cluster.kubectl("describe", "node", "amd-node").partition("Allocated resources")[2]
         assert ["amd.com/gpu", "2", "2"] in [line.split() for line in allocated.splitlines()]
     assert cluster.scenario_objects("jobs") == []

@@ -4,8 +4,8 @@ import pytest
 
 from tests.lab.hosts import run
 from tests.lab.slurm_pool import NODES, await_idle, revive
+from tests.pool.endless_run import held_render_nodes, write_endless_scenario
 from tests.pool.slurm_cluster import GIVE_UP_SECONDS, IN_THE_LAB, containers, jobs, node, write_pool
-from tests.pool.watching import holdings, lingering
 from tests.temp_workspace import finish, wait_until
 
 pytestmark = IN_THE_LAB
@@ -45,8 +45,10 @@ def test_a_drained_node_is_an_error_and_not_missing_hardware(workspace):
 
 def test_a_node_that_is_lost_in_mid_run_is_an_error_that_names_it(workspace):
     write_pool(workspace)
-    farm = workspace.start("repro", lingering(workspace, hardware={"model": "K100_AI"}, network="none"), "--json")
-    wait_until(lambda: farm.poll() is not None or holdings(workspace), GIVE_UP_SECONDS)
+    farm = workspace.start(
+        "repro", write_endless_scenario(workspace, hardware={"model": "K100_AI"}, network="none"), "--json"
+    )
+    wait_until(lambda: farm.poll() is not None or held_render_nodes(workspace), GIVE_UP_SECONDS)
     node("n2").kill()
     output = finish(farm)
     assert (output.code, output.json["verdict"], output.json["node"]) == (3, "error", "n2"), output
@@ -60,7 +62,7 @@ def test_a_matrix_runs_the_cells_of_a_killed_node_on_another(workspace, tmp_path
     for number in range(4):
         workspace.scenario(WAITS_FOR_A_FILE, name=f"{workspace.name}-{number}", assets={"/cue": "pool:cue"})
     matrix = workspace.start("matrix", "--json", "--jobs", 2)
-    wait_until(lambda: matrix.poll() is not None or len(holdings(workspace)) == 2, GIVE_UP_SECONDS)
+    wait_until(lambda: matrix.poll() is not None or len(held_render_nodes(workspace)) == 2, GIVE_UP_SECONDS)
     victim = jobs(workspace, "%N")[0]
     node(victim).kill()
     (tmp_path / "go").touch()

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from reprofarm.studies.trial import Trial
 from tests.lab.hosts import STAND_IN_ROOT, run
+from tests.pool.endless_run import endless_process_ids, held_render_nodes, write_endless_scenario
 from tests.pool.slurm_cluster import (
     GIVE_UP_SECONDS,
     IN_THE_LAB,
@@ -20,7 +21,6 @@ from tests.pool.slurm_cluster import (
     someone_elses_job,
     write_pool,
 )
-from tests.pool.watching import holdings, lingerers, lingering
 from tests.temp_workspace import finish, log_of, wait_until
 
 pytestmark = IN_THE_LAB
@@ -134,16 +134,16 @@ def test_a_mistake_in_the_pool_is_an_error_that_names_it(workspace, keys, cause)
 
 
 def test_scancel_removes_even_a_container_that_is_frozen(workspace):
-    farm = workspace.start("repro", lingering(workspace, **AMD), "--json")
-    wait_until(lambda: farm.poll() is not None or holdings(workspace), GIVE_UP_SECONDS)
-    (script,) = lingerers(workspace)
+    farm = workspace.start("repro", write_endless_scenario(workspace, **AMD), "--json")
+    wait_until(lambda: farm.poll() is not None or held_render_nodes(workspace), GIVE_UP_SECONDS)
+    (script,) = endless_process_ids(workspace)
     agent = int(Path(f"/proc/{script}/stat").read_text().rpartition(")")[2].split()[1])
     os.kill(agent, signal.SIGSTOP)
     run("scancel", *jobs(workspace, "%i"))
     answer = finish(farm).json
     assert answer["verdict"] == "error"
     assert "on n1 was cancelled in Slurm" in answer["reason"]
-    wait_until(lambda: not (lingerers(workspace) or containers()), GIVE_UP_SECONDS)
+    wait_until(lambda: not (endless_process_ids(workspace) or containers()), GIVE_UP_SECONDS)
 
 
 @pytest.fixture

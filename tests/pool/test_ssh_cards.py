@@ -10,8 +10,8 @@ import pytest
 from reprofarm.hardware.discovery import discover
 from tests.lab.hosts import STAND_IN_ROOT, Lab
 from tests.lab.ssh_pool import OTHER_USER
+from tests.pool.endless_run import write_endless_scenario
 from tests.pool.ssh_lab import ONE_DCU, ONLY_IN_THE_LAB, holding_a_run, read_until, started, use_host
-from tests.pool.watching import lingering
 from tests.stand_in import StandInCard, make_host
 from tests.temp_workspace import ROOT, TempWorkspace, finish, log_of
 
@@ -42,7 +42,7 @@ def set_sensor():
 
 def test_two_users_with_nothing_in_common_take_turns_on_one_card(workspace, tmp_path, monkeypatch):
     use_host(workspace, "dcu-1")
-    lingering(workspace, **ONE_DCU)
+    write_endless_scenario(workspace, **ONE_DCU)
     other = TempWorkspace(tmp_path / "other")
     use_host(other, "dcu-1", OTHER_USER)
     other.scenario(**ONE_DCU)

@@ -10,8 +10,8 @@ import pytest
 from reprofarm import repro
 from tests.lab.hosts import Lab, run
 from tests.lab.ssh_pool import OTHER_USER, PORT, USER, USER_WITHOUT_DOCKER, USER_WITHOUT_FORWARDING, USER_WITHOUT_PYTHON
+from tests.pool.endless_run import endless_process_ids, held_render_nodes, write_endless_scenario
 from tests.pool.ssh_lab import GIVE_UP_SECONDS, ONE_DCU, ONLY_IN_THE_LAB, holding_a_run, use_host
-from tests.pool.watching import holdings, lingerers, lingering
 from tests.temp_workspace import finish, wait_until
 
 pytestmark = ONLY_IN_THE_LAB
@@ -96,14 +96,14 @@ def test_a_run_goes_to_another_runner_when_a_host_is_down(workspace):
 def test_a_broken_connection_is_an_error_and_the_next_run_connects_again(workspace):
     host = Lab.current().host("dcu-1")
     use_host(workspace, "dcu-1", OTHER_USER)
-    lingering(workspace, **ONE_DCU)
+    write_endless_scenario(workspace, **ONE_DCU)
     with ThreadPoolExecutor() as threads:
         running = threads.submit(workspace.repro, runner="far")
-        wait_until(lambda: running.done() or holdings(workspace), GIVE_UP_SECONDS)
+        wait_until(lambda: running.done() or held_render_nodes(workspace), GIVE_UP_SECONDS)
         sessions = host.run("sh", "-c", f"grep -l '^sshd: {OTHER_USER}@' /proc/[0-9]*/cmdline; true").stdout.split()
         host.run("sh", "-c", 'kill -9 "$@"', "kill", *(file.split("/")[2] for file in sessions))
     assert running.result().verdict == "error" and "SSH connection to farm2@dcu-1 dropped" in running.result().reason
-    wait_until(lambda: not lingerers(workspace), GIVE_UP_SECONDS)
+    wait_until(lambda: not endless_process_ids(workspace), GIVE_UP_SECONDS)
     workspace.scenario(**ONE_DCU)
     assert workspace.repro(runner="far").verdict == "clean"
 
@@ -111,7 +111,7 @@ def test_a_broken_connection_is_an_error_and_the_next_run_connects_again(workspa
 def test_a_pulled_cable_is_an_error_and_the_host_ends_the_container_and_the_lease_by_itself(workspace, monkeypatch):
     host = Lab.current().host("dcu-1")
     use_host(workspace, "dcu-1", OTHER_USER)
-    lingering(workspace, **ONE_DCU)
+    write_endless_scenario(workspace, **ONE_DCU)
     with holding_a_run(workspace) as farm:
         host.unplug()
         try:
@@ -120,7 +120,7 @@ def test_a_pulled_cable_is_an_error_and_the_host_ends_the_container_and_the_leas
         finally:
             host.plug_in()
     assert (output.code, output.json["verdict"]) == (3, "error")
-    assert "dropped" in output.json["reason"] and not lingerers(workspace)
+    assert "dropped" in output.json["reason"] and not endless_process_ids(workspace)
     workspace.scenario(**ONE_DCU)
     assert workspace.cli("repro", workspace.name, "--runner", "far", "--json").json["verdict"] == "clean"
 
@@ -130,7 +130,7 @@ def test_a_killed_farm_leaves_no_ssh_and_no_file_at_either_end(workspace, monkey
     here.mkdir()
     monkeypatch.setenv("TMPDIR", str(here))
     use_host(workspace, "amd-1")
-    lingering(workspace)
+    write_endless_scenario(workspace)
     before = set(there.glob("reprofarm-ssh-*"))
     with holding_a_run(workspace) as farm:
         assert list(here.glob("*/engine"))
@@ -142,13 +142,16 @@ def test_a_killed_farm_leaves_no_ssh_and_no_file_at_either_end(workspace, monkey
 def test_one_connection_carries_more_runs_than_sshd_allows_sessions(workspace):
     log = Lab.current().host("amd-1").log("sshd")
     use_host(workspace, "amd-1")
-    name, farm = lingering(workspace), workspace.farm()
+    name, farm = write_endless_scenario(workspace), workspace.farm()
     farm.runners("far")[0].status()
     logins = log.read_text().count("Accepted publickey")
     with ThreadPoolExecutor(12) as threads:
         runs = [threads.submit(repro, farm, name, runner="far") for _ in range(12)]
         try:
-            wait_until(lambda: any(future.done() for future in runs) or len(holdings(workspace)) == 12, GIVE_UP_SECONDS)
-            assert (len(holdings(workspace)), log.read_text().count("Accepted publickey")) == (12, logins)
+            wait_until(
+                lambda: any(future.done() for future in runs) or len(held_render_nodes(workspace)) == 12,
+                GIVE_UP_SECONDS,
+            )
+            assert (len(held_render_nodes(workspace)), log.read_text().count("Accepted publickey")) == (12, logins)
         finally:
             farm.cancelled.set()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.pool.watching import lingerers
+from tests.pool.endless_run import endless_process_ids
 from tests.temp_workspace import ROOT, finish, log_of, wait_until
 
 REPORT_ACCESS = """
@@ -106,11 +106,11 @@ def test_a_killed_farm_leaves_no_daemon_and_no_scratch(workspace, here, tmp_path
     workspace.scenario(launch=f"mkdir -p shut/in && chmod 0 shut; {daemon}; sleep 600")
     farm = workspace.start("repro", workspace.name)
     try:
-        wait_until(lambda: farm.poll() is not None or lingerers(workspace), 300)
+        wait_until(lambda: farm.poll() is not None or endless_process_ids(workspace), 300)
     finally:
         farm.kill()
     assert finish(farm).code == -signal.SIGKILL
-    wait_until(lambda: not lingerers(workspace) and not list(temporary.iterdir()), 300)
+    wait_until(lambda: not endless_process_ids(workspace) and not list(temporary.iterdir()), 300)
 
 
 def test_assets_are_read_only_and_caches_last_even_below_the_systems_folders(workspace, here):

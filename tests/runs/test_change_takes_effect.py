@@ -5,7 +5,7 @@ import pytest
 from reprofarm import BadInput, matrix, verify
 from reprofarm.scenario.changes import change_from_flags
 from reprofarm.scenario.schema import Bug
-from reprofarm.studies.bisect.study import Question, bisect
+from reprofarm.studies.bisect.study import BisectQuestion, bisect
 from reprofarm.studies.effect import UNSEEN_WORK
 from reprofarm.studies.sweep.study import sweep
 from reprofarm.verdict.progress import LogProgress, line_never_reached
@@ -59,7 +59,7 @@ def test_a_pin_of_what_is_installed_already_is_no_failed_fix(workspace, package)
 def test_a_release_that_a_build_step_replaces_gives_no_boundary(workspace, package):
     step = f"python -m pip install --break-system-packages '{package}!=1.0'"
     workspace.scenario(f"import {package}\n{package}.run()", pins=[f"{package}==2.0"], build=[step])
-    answer = bisect(workspace.farm(), workspace.name, Question(package=package, good="1.0"))
+    answer = bisect(workspace.farm(), workspace.name, BisectQuestion(package=package, good="1.0"))
     assert answer.verdict == "unproven"
     assert f"a build step installed {package} 3.0" in answer.reason
 

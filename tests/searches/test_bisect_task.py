@@ -12,9 +12,9 @@ from reprofarm.runners.docker.runner import DockerRunner
 from reprofarm.scenario.pool import Pool, RunnerConfig
 from reprofarm.scenario.schema import Bug, Expect, Hardware, Metric, Setup
 from reprofarm.store.answers import Bisections
-from reprofarm.studies.bisect.study import Question, bisect
+from reprofarm.studies.bisect.study import BisectQuestion, bisect
 from reprofarm.studies.parallel import max_parallel
-from reprofarm.studies.search.session import Options
+from reprofarm.studies.search.session import SearchOptions
 from tests.package_index import save_wheel
 from tests.stand_in import make_host
 from tests.temp_workspace import finish, wait_until
@@ -44,7 +44,7 @@ backend-path = ["."]
 
 
 def run_bisect(workspace, options=None, **question):
-    return bisect(workspace.farm(), workspace.name, Question(**question), options)
+    return bisect(workspace.farm(), workspace.name, BisectQuestion(**question), options)
 
 
 def git(folder, *words):
@@ -166,7 +166,7 @@ def test_a_flaky_bug_in_vendor_builds_is_found_and_the_images_of_other_points_ar
         save_wheel(workspace.root / "wheels", "lib", f"1.{number}+das", flaky if number == 8 else "")
     workspace.pool(wheels=["wheels"])
     workspace.scenario("import lib", pins=["lib==1.8+das"])
-    found = run_bisect(workspace, Options(budget=600), package="lib", good="1.1")
+    found = run_bisect(workspace, SearchOptions(budget=600), package="lib", good="1.1")
     assert (found.verdict, found.boundary) == ("found", ("1.7+das", "1.8+das"))
     store = workspace.farm().results
     left = {step.point for step in found.steps if engine.image(store.read(step.results[0]).environment.image)}

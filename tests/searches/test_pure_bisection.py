@@ -15,9 +15,9 @@ BOTH = ("broke", "fixed")
 class History:
     """A letter for each point, oldest first: X has the bug, . is healthy, b does not install, d fails differently."""
 
-    def __init__(self, letters, *, width=1, rate=1.0, seed=0):
+    def __init__(self, letters, *, jobs=1, rate=1.0, seed=0):
         self.letters = letters
-        self.jobs = width
+        self.jobs = jobs
         self.rate = rate
         self.chance = random.Random(seed)
         self.counts = {}
@@ -58,9 +58,9 @@ def test_any_boundary_is_found_in_either_direction_around_any_skips():
         for place in chance.sample(range(1, size - 1), min(size - 2, chance.choice([0, 1, 5, MAX_SKIPS - 1]))):
             letters[place] = chance.choice("bd")
         text = "".join(letters)
-        bad, good, width = text.rindex("X"), text.index("."), chance.choice([1, 2, 3, 8])
-        assert sides(History(text, width=width).search(0, size - 1)[0]) == ("fixed", bad, good), text
-        mirrored = History(text[::-1], width=width).search(size - 1, 0)[0]
+        bad, good, jobs = text.rindex("X"), text.index("."), chance.choice([1, 2, 3, 8])
+        assert sides(History(text, jobs=jobs).search(0, size - 1)[0]) == ("fixed", bad, good), text
+        mirrored = History(text[::-1], jobs=jobs).search(size - 1, 0)[0]
         assert sides(mirrored) == ("broke", size - 1 - bad, size - 1 - good), text
 
 
@@ -74,7 +74,7 @@ def test_a_steady_bug_costs_a_binary_search_and_two_more_pairs(edge):
 
 
 def test_more_jobs_mean_fewer_rounds():
-    narrow, wide = (History("X" * 77 + "." * 123, width=width) for width in (1, 4))
+    narrow, wide = (History("X" * 77 + "." * 123, jobs=jobs) for jobs in (1, 4))
     assert sides(narrow.search(0, 199)[0]) == sides(wide.search(0, 199)[0])
     assert len(wide.rounds) <= 6 < len(narrow.rounds)
     assert max(map(len, wide.rounds)) == 4
@@ -84,7 +84,7 @@ def test_an_outward_search_finds_a_true_boundary_of_any_window():
     chance = random.Random(2)
     for _ in range(300):
         before, window, after = chance.randint(0, 40), chance.choice([1, 1, 2, 9, 40]), chance.randint(1, 40)
-        history = History("." * before + "X" * window + "." * after, width=chance.choice([1, 2, 4]))
+        history = History("." * before + "X" * window + "." * after, jobs=chance.choice([1, 2, 4]))
         results = history.search(before + chance.randrange(window), None)
         true = {("broke", before, before - 1), ("fixed", before + window - 1, before + window)}
         assert results and set(map(sides, results)) <= true
@@ -130,7 +130,7 @@ def test_a_bug_that_comes_and_goes_gets_one_of_its_true_boundaries():
     chance = random.Random(3)
     for _ in range(200):
         text = "X" + "".join(chance.choices("X.", k=20)) + "."
-        result = History(text, width=chance.choice([1, 3])).search(0, 21)[0]
+        result = History(text, jobs=chance.choice([1, 3])).search(0, 21)[0]
         assert text[result.bad : result.good + 1] == "X."
 
 
@@ -139,7 +139,7 @@ def test_a_flaky_bug_rarely_gets_a_wrong_boundary(rate):
     outcomes = Counter()
     for seed in range(400):
         edge = 1 + seed % 19
-        history = History("X" * edge + "." * (20 - edge), width=1 + seed % 2, rate=rate, seed=seed)
+        history = History("X" * edge + "." * (20 - edge), jobs=1 + seed % 2, rate=rate, seed=seed)
         result = history.search(0, 19 if seed % 3 else None)[0]
         outcomes[result.why_unproven or (result.bad, result.good) == (edge - 1, edge)] += 1
     assert outcomes[False] <= 400 * (1 - confidence(is_flaky=False)), outcomes

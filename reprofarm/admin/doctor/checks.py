@@ -13,8 +13,8 @@ from uv import find_uv_bin
 
 from reprofarm.containers.client import Image
 from reprofarm.environment.host_settings import HostSettings, read_host_settings
-from reprofarm.environment.images.layers import Layers
-from reprofarm.environment.session import Output
+from reprofarm.environment.images.layer_maker import ImageLayerMaker
+from reprofarm.environment.session import CommandOutput
 from reprofarm.files import human_size
 from reprofarm.value import Value
 from reprofarm.verbose import get_logger
@@ -97,7 +97,7 @@ def check_index() -> CheckResult:
     return CheckResult("index", "fault", f"the index does not answer: {_root_cause(output)}", _index_hint(output))
 
 
-def check_index_from_build(layers: Layers, image: Image) -> CheckResult:
+def check_index_from_build(layers: ImageLayerMaker, image: Image) -> CheckResult:
     """Checks that the package index answers a build container of this image."""
     with layers.uv(image) as uv:
         output, _ = uv.compile(["pip"], [*_COMPILE_FLAGS, *uv.public_sources()])
@@ -108,7 +108,7 @@ def check_index_from_build(layers: Layers, image: Image) -> CheckResult:
     return CheckResult("index", "fault", f"a build container does not reach the index: {cause}", hint)
 
 
-def _resolve_pip(settings: HostSettings) -> Output:
+def _resolve_pip(settings: HostSettings) -> CommandOutput:
     """Asks the index for the package `pip`. It uses uv, as a build does, so that the default index is uv's own."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "ca.pem").write_bytes(settings.ca_bundle)
@@ -118,17 +118,17 @@ def _resolve_pip(settings: HostSettings) -> Output:
         done = subprocess.run(command, input=b"pip", capture_output=True, cwd=folder, env=env, check=False)
     stderr = settings.redact(done.stderr.decode(errors="replace"))
     logger.debug("%s exited with %s: %s", command, done.returncode, stderr.strip())
-    return Output(done.returncode, stderr)
+    return CommandOutput(done.returncode, stderr)
 
 
-def _index_answered(output: Output) -> bool:
+def _index_answered(output: CommandOutput) -> bool:
     """Returns whether uv got an answer. A site's own index need not have the package that was asked for."""
     if not output.status:
         return True
     return "No solution found" in output.tail and not output.is_network_trouble
 
 
-def _root_cause(output: Output) -> str:
+def _root_cause(output: CommandOutput) -> str:
     """Returns the HTTP refusal in uv's error, or else the last cause in its chain."""
     text = " ".join(output.tail.split())
     refusal = re.search(r"40[13] \w+", text)
@@ -138,7 +138,7 @@ def _root_cause(output: Output) -> str:
     return causes[-1][-300:]
 
 
-def _index_hint(output: Output) -> str:
+def _index_hint(output: CommandOutput) -> str:
     if re.search(r"40[13] ", output.tail):
         return "it refuses this user: correct the login in PIP_INDEX_URL or pip.conf"
     if re.search(r"(?i)certificate", output.tail):

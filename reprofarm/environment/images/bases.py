@@ -41,7 +41,7 @@ def may_pull() -> bool:
     return policy == "missing"
 
 
-class Bases:
+class BaseImages:
     """Provides the base images of one engine."""
 
     def __init__(
@@ -169,4 +169,4 @@ class Bases:
 def image_with_python(engine: DockerEngine, progress: Progress) -> Image:
     """Returns the farm's own Python image, which listens for the relay beside an image that has no Python yet."""
     find = partial(find_base, workspace_images=shipped_images())
-    return Bases(engine, find, progress).ensure(find("python-3.11"))
+    return BaseImages(engine, find, progress).ensure(find("python-3.11"))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from reprofarm.containers.client import DockerEngine, Image, engine_faults
 from reprofarm.environment.catalogue import BaseImage, find_base
-from reprofarm.environment.images.bases import Bases
+from reprofarm.environment.images.bases import BaseImages
 from reprofarm.environment.images.metadata import DEBIAN_SUITE, LAYERS, SKIPPED, cached_inventory, labels_of, own_tags
 from reprofarm.environment.images.prune import TemporaryImages
 from reprofarm.environment.locks.lock import Lock, addressed_pins, read_lock
@@ -25,11 +25,11 @@ from reprofarm.scenario.pool import Grant, Pool
 from reprofarm.scenario.schema import Change, Scenario, Setup
 
 if TYPE_CHECKING:
-    from reprofarm.environment.images.layers import Layers
+    from reprofarm.environment.images.layer_maker import ImageLayerMaker
     from reprofarm.environment.uv import Uv
 
 
-class Builder:
+class ImageBuilder:
     """Locks setups and builds their images in one Docker engine. Several threads may use it at once."""
 
     def __init__(
@@ -120,11 +120,11 @@ class ImagePipeline(BuildPipeline[Image]):
         self.cache = ImageCache(engine)
         self._engine = engine
         self._has_network = has_network
-        self._loaded_maker: Layers | None = None
+        self._loaded_maker: ImageLayerMaker | None = None
 
     def base_layer(self, base: BaseImage) -> Image:
         """Returns the base image, which is pulled, bootstrapped or built if the engine lacks it."""
-        image = Bases(self._engine, self._find_base, self._progress, has_network=self._has_network).ensure(base)
+        image = BaseImages(self._engine, self._find_base, self._progress, has_network=self._has_network).ensure(base)
         for tag in own_tags(image):
             self.cache.holds.take(tag)
         return image
@@ -170,12 +170,14 @@ class ImagePipeline(BuildPipeline[Image]):
         if self._loaded_maker is not None:
             self._loaded_maker.close()
 
-    def _maker(self) -> "Layers":
+    def _maker(self) -> "ImageLayerMaker":
         # Imported here, so that a run whose image exists does not load what only a build needs.
-        from reprofarm.environment.images.layers import Layers
+        from reprofarm.environment.images.layer_maker import ImageLayerMaker
 
         if self._loaded_maker is None:
-            self._loaded_maker = Layers(self._engine, self._pool_wheels, self._progress, has_network=self._has_network)
+            self._loaded_maker = ImageLayerMaker(
+                self._engine, self._pool_wheels, self._progress, has_network=self._has_network
+            )
         return self._loaded_maker
 
 

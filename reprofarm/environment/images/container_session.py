@@ -16,9 +16,8 @@ from docker.errors import APIError
 from uv import find_uv_bin
 
 from reprofarm.containers.client import LABEL, DockerEngine, Image
-from reprofarm.containers.container import Container, running_container
+from reprofarm.containers.container import Container, container_name, running_container
 from reprofarm.containers.layer import archive_of, load_layer
-from reprofarm.containers.orphans import container_name
 from reprofarm.environment.images.metadata import UV_VOLUME, cache_inventory, cached_inventory
 from reprofarm.environment.model import PackageInventory
 from reprofarm.environment.relay.container_link import ContainerLink, NoListener, listening_command

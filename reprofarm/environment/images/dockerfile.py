@@ -13,7 +13,7 @@ from reprofarm.containers.client import LABEL, DockerEngine, Image
 from reprofarm.environment.images.container_session import allow_apt_sources, open_gateway, open_session
 from reprofarm.environment.relay.routes import Relay
 from reprofarm.environment.relay.sources import Sources
-from reprofarm.environment.session import Output
+from reprofarm.environment.session import CommandOutput
 from reprofarm.progress import Progress
 from reprofarm.verbose import get_logger
 
@@ -39,7 +39,7 @@ def build_dockerfile(
     problem = f"images/{folder.name}/Dockerfile did not build"
     if not has_network and _ADDS_AN_ADDRESS.search(dockerfile):
         # The engine itself would fetch it, past the relay.
-        Output(1, "", refused=("an address in an ADD line",)).require(problem)
+        CommandOutput(1, "", refused=("an address in an ADD line",)).require(problem)
     relay = Relay(Sources(), is_granted=has_network)
     lines = []
     with ExitStack() as stack:
@@ -74,8 +74,8 @@ def build_dockerfile(
     logger.debug("the build of %s printed:\n%s", tag, "\n".join(lines))
     image = engine.image(tag)
     if image is None:
-        fault, refused = relay.take_troubles()
-        Output(1, "\n".join(lines), fault, refused, is_offline=not has_network).require(problem)
+        fault, refused = relay.take_failures()
+        CommandOutput(1, "\n".join(lines), fault, refused, is_offline=not has_network).require(problem)
     assert image is not None
     return image
 

@@ -21,8 +21,8 @@ import msgspec
 from msgspec.structs import replace
 from packaging.version import InvalidVersion, Version
 
-from reprofarm.containers.background import in_background
 from reprofarm.containers.client import DockerEngine, Image
+from reprofarm.containers.container import in_background
 from reprofarm.environment.images.container_session import (
     ContainerSession,
     inventory_of,

@@ -4,8 +4,8 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 
-from reprofarm.containers.background import await_background
 from reprofarm.containers.client import LABEL, DockerEngine, Image, engine_faults
+from reprofarm.containers.container import await_background
 from reprofarm.environment.images.metadata import PARENT, STEP, forget_image, labels_of, own_tags
 from reprofarm.environment.images.parents import is_worth_keeping
 from reprofarm.environment.usage import ImageLocks, Trimmed, is_unused, last_used, lock_for_removal

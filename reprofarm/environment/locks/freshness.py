@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from reprofarm.environment.host_settings import is_http
 from reprofarm.environment.locks.lock import Lock, Locked
-from reprofarm.environment.relay.sources import Offer, Sources
+from reprofarm.environment.relay.sources import SourceFile, Sources
 from reprofarm.environment.relay.upstream import chunks_of, require_success
 from reprofarm.files import digest
 from reprofarm.scenario.pins import pin_name
@@ -119,7 +119,7 @@ def _address_of(name: str, pins: Sequence[str]) -> str:
     return ""
 
 
-def _is_released_after(offer: Offer, moment: datetime) -> bool:
+def _is_released_after(offer: SourceFile, moment: datetime) -> bool:
     try:
         return datetime.fromisoformat(offer.file.upload_time or "") > moment
     except (ValueError, TypeError):

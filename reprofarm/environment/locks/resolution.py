@@ -13,7 +13,7 @@ from reprofarm.environment.locks.lock import Lock, Locked, is_range
 from reprofarm.environment.model import InstalledPackage, PackageInventory
 from reprofarm.environment.relay.downloads import cached_file
 from reprofarm.environment.relay.pages import valid_sha256
-from reprofarm.environment.session import SCRATCH, Output
+from reprofarm.environment.session import SCRATCH, CommandOutput
 from reprofarm.environment.uv import PylockEntry, Uv, at_commit
 from reprofarm.errors import Blocked, IndexFault
 from reprofarm.scenario.pins import canonical_name, is_vendor_pin, pin_name
@@ -340,7 +340,7 @@ def _has_lower_bound(pin: str) -> bool:
     return any(specifier.operator[0] in "=>~" for specifier in Requirement(pin).specifier)
 
 
-def _require_solution(output: Output, request: ResolveRequest) -> None:
+def _require_solution(output: CommandOutput, request: ResolveRequest) -> None:
     """Raises if uv failed, and names the vendor builds that may be the cause."""
     mentioned = [f"{name} {build.version}" for name, build in request.vendor_builds.items() if name in output.tail]
     problem = "no set of packages fits the pins"

@@ -4,8 +4,8 @@ import socket
 import threading
 
 from reprofarm.containers.container import STDOUT, Container
-from reprofarm.environment.inventory import script
 from reprofarm.environment.relay.routes import USUAL_PORT, Relay
+from reprofarm.environment.scripts import script
 from reprofarm.environment.scripts.tunnel import PORT, Tunnel, frames_in
 from reprofarm.errors import FarmFault
 from reprofarm.verbose import get_logger

@@ -169,7 +169,7 @@ class Relay:
         key = relayed.partition("/files/")[2].partition("/")[0]
         return self.offered_files[key].address
 
-    def take_troubles(self) -> tuple[str, tuple[str, ...]]:
+    def take_failures(self) -> tuple[str, tuple[str, ...]]:
         """Returns and forgets what went wrong: why a source first failed, or "", and the hosts that were refused."""
         faults = self._faults
         refused = self._refused

@@ -47,7 +47,7 @@ _DEFAULT_INDEX_LOCK = threading.Lock()  # so that parallel builds ask uv only on
 _ACCEPT = f"{JSON_PAGE}, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"
 
 
-class Offer(NamedTuple):
+class SourceFile(NamedTuple):
     """One file of a package that a source has."""
 
     version: Version
@@ -108,7 +108,7 @@ class Sources:
                 places.append(source)
         return places
 
-    def offers(self, package: str, places: Sequence[str]) -> list[Offer]:
+    def offers(self, package: str, places: Sequence[str]) -> list[SourceFile]:
         """Returns the package's files at these pages and folders."""
         offers = []
         for place in places:
@@ -118,7 +118,7 @@ class Sources:
             for file in page.files:
                 version = version_of(file.filename, package)
                 if version:
-                    offers.append(Offer(version, file, page.address))
+                    offers.append(SourceFile(version, file, page.address))
         return offers
 
     def page(self, address: str) -> IndexPage | None:
@@ -145,7 +145,7 @@ class Sources:
             write_atomically(cache_file, msgspec.json.encode(pages))
         self._pages.update(zip(addresses, pages, strict=True))
 
-    def sha256_of_offer(self, offer: Offer) -> str | None:
+    def sha256_of_offer(self, offer: SourceFile) -> str | None:
         """Returns the hash that the page lists, or else that of the file's content. None if the file is gone."""
         if offer.file.sha256:
             return offer.file.sha256

@@ -63,7 +63,7 @@ class VenvLayerMaker:
     def inventory(self, layer: VenvLayer | None) -> PackageInventory:
         """Lists the packages of a layer, or those of the existing environment."""
         interpreter = Interpreter(self._sandbox, self._python, layer)
-        with open_session(self._sandbox, interpreter.view(), self._progress) as session:
+        with open_session(self._sandbox, interpreter.sandbox_spec(), self._progress) as session:
             return session.take_inventory(interpreter.executable)
 
     @contextmanager
@@ -89,7 +89,7 @@ class VenvLayerMaker:
             with self._progress.step("Copying the environment"):
                 _copy(parent.venv, layer.venv, "--reflink=auto", "--no-preserve=links")
         interpreter = Interpreter(self._sandbox, self._python, layer)
-        spec = interpreter.view(is_writable=True)
+        spec = interpreter.sandbox_spec(is_writable=True)
         relay = self._new_relay(())
         with open_session(self._sandbox, spec, self._progress, relay, scratch_parent=layer.folder) as session:
             workdir = session.scratch.workdir
@@ -110,7 +110,7 @@ class VenvLayerMaker:
             for source, target in ((parent.venv, layer.venv), (parent.files, layer.files)):
                 if source.exists():
                     _copy(source, target, copy_option)
-            spec = Interpreter(self._sandbox, self._python, layer).view(is_writable=True)
+            spec = Interpreter(self._sandbox, self._python, layer).sandbox_spec(is_writable=True)
             with open_session(self._sandbox, spec, self._progress) as session:
                 skipped, _ = session.apply_diffs(self._python.executable, diffs, self._sandbox.place(VENV, layer.venv))
         layer.skipped_file.write_text(skipped, "utf-8")

@@ -141,7 +141,7 @@ class Interpreter(NamedTuple):
             return self.layer.files
         return None
 
-    def view(self, *, is_writable: bool = False) -> SandboxSpec:
+    def sandbox_spec(self, *, is_writable: bool = False) -> SandboxSpec:
         """Returns the mounts and variables that a command needs to use this Python.
 
         `is_writable` applies only to a layer's virtual environment. An existing one is always read-only.

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from uv import find_uv_bin
 
 from reprofarm.environment.relay.routes import USUAL_PORT, Relay
-from reprofarm.environment.session import CACHE, SCRATCH, BuildSession, Output, OutputTail
+from reprofarm.environment.session import CACHE, SCRATCH, BuildSession, CommandOutput, OutputTail
 from reprofarm.environment.uv import wheel_folders
 from reprofarm.environment.venvs.pythons import HostPython
 from reprofarm.errors import Blocked, FarmFault
@@ -159,7 +159,7 @@ class SandboxSession(BuildSession):
             stdout, stderr = process.communicate()
         return process.returncode, stdout, stderr
 
-    def _output(self, status: int, tail: str) -> Output:
+    def _output(self, status: int, tail: str) -> CommandOutput:
         output = super()._output(status, tail)
         if status == CANNOT_CONFINE and tail.startswith(("mounting ", "making ")):
             raise FarmFault(f"the build could not be isolated: {tail}")

@@ -24,9 +24,9 @@ from typing import Any, Callable
 from urllib.parse import urljoin
 
 from reprofarm.agent.completion import NoReply, broken_tool_call, check_answer, has_nan, replies_in
-from reprofarm.agent.web import TROUBLES, answers, request
+from reprofarm.agent.web import HTTP_ERRORS, answers, request
 from reprofarm.logs.conditions import decided_at_the_end
-from reprofarm.logs.failures import Failure, Scan, root_cause, scan
+from reprofarm.logs.failures import LoggedFailure, Scan, root_cause, scan
 from reprofarm.logs.matching import LogMatch, error_key, match_scan, matching_errors
 from reprofarm.logs.patterns import SearchFailed
 from reprofarm.logs.watch import BugWatcher
@@ -206,7 +206,7 @@ class ServerProbes:
             return f"{title} had no full answer after {seconds:g} s"
         except (ProbeFailed, NoReply) as problem:
             return f"{title} {problem}"
-        except (*TROUBLES, ValueError, LookupError, TypeError) as error:
+        except (*HTTP_ERRORS, ValueError, LookupError, TypeError) as error:
             return f"{title} got no proper answer ({error!r})"
         if not all(probe.get("contains", "") in text for text in texts):
             return f"{title} answered without {probe['contains']!r}"
@@ -252,7 +252,7 @@ class ServerProbes:
     def _first_model(self) -> str:
         url = urljoin(self._case["ready"], "/v1/models")
         # A server that lists no model usually takes any name.
-        with suppress(*TROUBLES, ValueError, LookupError, TypeError), request(url, None, 5) as answer:
+        with suppress(*HTTP_ERRORS, ValueError, LookupError, TypeError), request(url, None, 5) as answer:
             return str(json.loads(b"".join(answer.chunks))["data"][0]["id"])
         return "default"
 
@@ -307,7 +307,9 @@ class CaseJudge:
         if has_cause or not self._exit_code or "message" not in self._expected:
             return self._scan
         last_lines = self._scan.output.rstrip().split("\n")[-5:]
-        messages = [Failure("other", "SystemExit", line, "") for line in last_lines if not ROUTINE_LINE.search(line)]
+        messages = [
+            LoggedFailure("other", "SystemExit", line, "") for line in last_lines if not ROUTINE_LINE.search(line)
+        ]
         return Scan(self._scan.failures + messages, self._scan.output)
 
     def _conditions(self) -> dict[str, bool]:

@@ -10,7 +10,7 @@ from typing import BinaryIO
 from msgspec.structs import replace
 
 from reprofarm.containers.client import DockerEngine, engine_faults
-from reprofarm.environment.images.builder import Builder
+from reprofarm.environment.images.builder import ImageBuilder
 from reprofarm.environment.model import Environment
 from reprofarm.errors import FarmFault
 from reprofarm.hardware.access import Access
@@ -24,7 +24,7 @@ from reprofarm.runners.base import Job, RunnerStatus, ShellBanner, SingleMachine
 from reprofarm.runners.docker.container_run import NO_MEMLOCK_WARNING, ContainerRun
 from reprofarm.runners.docker.hosts import host_of
 from reprofarm.runners.docker.shell import attach_shell, start_shell_container
-from reprofarm.runners.image_transfer import Sender, building_engine
+from reprofarm.runners.image_transfer import ImageSender, building_engine
 from reprofarm.runners.permissions import granted_assets
 from reprofarm.scenario.pool import Pool, RunnerConfig
 from reprofarm.scenario.pool_engines import DockerSettings
@@ -48,13 +48,13 @@ class DockerRunner(SingleMachineRunner):
         self.run_engine = self.engine
         self.build_engine = self.engine
         self._host = host_of(config.name, self.engine)
-        self._sender: Sender | None = None
+        self._sender: ImageSender | None = None
         has_other_builder = pool.builder not in (None, config.name)
         if self.engine.is_over_ssh and has_other_builder and self._settings.build_on != "host":
             logger.debug("%s gets its images from the pool's builder, %s", config.name, pool.builder)
             self.build_engine = building_engine(pool)
-            self._sender = Sender(self.build_engine, self.engine, config.name, pool.registry, progress)
-        self.builder = Builder(self.build_engine, pool, workspace_images, progress, config.grants)
+            self._sender = ImageSender(self.build_engine, self.engine, config.name, pool.registry, progress)
+        self.builder = ImageBuilder(self.build_engine, pool, workspace_images, progress, config.grants)
         self._may_lock_memory = True
 
     @property
@@ -74,7 +74,7 @@ class DockerRunner(SingleMachineRunner):
             status = replace(status, devices=machine.devices, drivers=machine.drivers, notes=machine.notes)
             with self._host.connect() as (engine, host), engine_faults("contacting the engine"):
                 engine.api.ping()
-                card_notes = [f"{card}." for card in self._card_checks(host).survey(machine)]
+                card_notes = [f"{card}." for card in self._card_checks(host).unavailable_cards(machine)]
         except FarmFault as fault:
             return self.unreachable_status(status, fault)
         return replace(status, notes=(*card_notes, *status.notes))
@@ -120,7 +120,7 @@ class DockerRunner(SingleMachineRunner):
         with self._host.connect() as (engine, _), engine_faults("looking for the image"):
             return engine.image(image) is not None
 
-    def shell(self, job: Job, show_banner: ShellBanner, output: BinaryIO) -> int:
+    def open_shell(self, job: Job, show_banner: ShellBanner, output: BinaryIO) -> int:
         """Opens a shell with a run's lease and container settings.
 
         Returns the shell's exit code, once the container is gone and the devices are free.

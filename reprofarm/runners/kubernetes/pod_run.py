@@ -25,7 +25,7 @@ from reprofarm.hardware.drivers import driver_warnings
 from reprofarm.hardware.selection import mismatch
 from reprofarm.progress import Progress
 from reprofarm.runners.agent_client import AgentClient, AgentStream, agent_settings
-from reprofarm.runners.base import LOG_NAME, driver_of, toolkit_release
+from reprofarm.runners.base import driver_of, toolkit_release
 from reprofarm.runners.kubernetes.api import ANSWER_SECONDS, ApiFault, ApiObject, ExecSocket, connection_faults
 from reprofarm.runners.kubernetes.cluster import ClusterJob, OutageTimer
 from reprofarm.runners.kubernetes.manifest import CONTAINER, NVIDIA_DEVICE_PREFIX, kept_cache_paths
@@ -36,7 +36,7 @@ from reprofarm.scenario.schema import Hardware, Setup
 from reprofarm.value import Value
 from reprofarm.vendors import Vendor, vendor_named
 from reprofarm.verbose import get_logger
-from reprofarm.verdict.evidence import Evidence
+from reprofarm.verdict.evidence import LOG_NAME, Evidence
 
 logger = get_logger(__name__)
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from reprofarm.containers.client import LABEL, DockerEngine
 from reprofarm.environment.assets.mounts import FetchedAsset
-from reprofarm.environment.images.builder import Builder
+from reprofarm.environment.images.builder import ImageBuilder
 from reprofarm.environment.model import Environment
 from reprofarm.errors import Blocked, FarmFault
 from reprofarm.hardware.devices import Machine
@@ -47,7 +47,7 @@ class KubernetesRunner(Runner):
         self._cluster = KubernetesCluster(config.namespace, self._settings)
         self._has_client = has_client()
         self.build_engine = building_engine(pool)
-        self.builder = Builder(self.build_engine, pool, workspace_images, progress, config.grants)
+        self.builder = ImageBuilder(self.build_engine, pool, workspace_images, progress, config.grants)
         self._why_no_node: dict[Hardware, str | None] = {}
 
     def machines(self) -> Sequence[Machine]:

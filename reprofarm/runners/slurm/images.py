@@ -12,7 +12,7 @@ from reprofarm.environment.images.bases import may_pull
 from reprofarm.errors import FarmFault
 from reprofarm.files import digest, human_size, named_lock
 from reprofarm.progress import Progress
-from reprofarm.runners.image_transfer import Sender, push_by_digest
+from reprofarm.runners.image_transfer import ImageSender, push_by_digest
 from reprofarm.runners.slurm.allocation import Allocation
 
 
@@ -46,7 +46,7 @@ class NodeImages:
             if allocation.engine.image(id_on_node):
                 return id_on_node
             if not self._folder:
-                return Sender(self._builder, allocation.engine, node, self._registry, self._progress).send(image)
+                return ImageSender(self._builder, allocation.engine, node, self._registry, self._progress).send(image)
             with self._progress.step(f"Loading the image on {node}"):
                 id_on_node = _load_on_node(self._archive(image, self._folder), allocation)
             self._ids_on_nodes[node, image] = id_on_node

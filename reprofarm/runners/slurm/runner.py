@@ -8,7 +8,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from reprofarm.containers.client import engine_faults
-from reprofarm.environment.builder import Builder, Environment
+from reprofarm.environment.images.builder import ImageBuilder
+from reprofarm.environment.model import Environment
 from reprofarm.errors import Blocked
 from reprofarm.hardware.devices import Machine
 from reprofarm.hardware.drivers import driver_warnings
@@ -23,8 +24,8 @@ from reprofarm.runners.slurm.allocation import Allocation
 from reprofarm.runners.slurm.images import NodeImages
 from reprofarm.runners.slurm.outcomes import require_in_service
 from reprofarm.runners.slurm.scheduler import AllocatedDevices, SlurmScheduler, has_suitable_driver
-from reprofarm.scenario.engines.slurm import Settings
 from reprofarm.scenario.pool import Pool, RunnerConfig
+from reprofarm.scenario.pool_engines import SlurmSettings
 from reprofarm.scenario.schema import Change, Hardware, Scenario, Setup
 from reprofarm.verdict.evidence import Evidence
 
@@ -36,9 +37,9 @@ class SlurmRunner(Runner):
 
     def __init__(self, config: RunnerConfig, pool: Pool, workspace_images: Path, progress: Progress) -> None:
         super().__init__(config, pool, workspace_images, progress)
-        self._settings = config.settings if isinstance(config.settings, Settings) else Settings()
+        self._settings = config.settings if isinstance(config.settings, SlurmSettings) else SlurmSettings()
         self.build_engine = building_engine(pool)
-        self.builder = Builder(self.build_engine, pool, workspace_images, progress, config.grants)
+        self.builder = ImageBuilder(self.build_engine, pool, workspace_images, progress, config.grants)
         self._images = NodeImages(self.build_engine, self._settings.image_folder, pool.registry, progress)
         self._scheduler = SlurmScheduler(config, self._settings, progress)
         self._nodes_without_memlock: set[str] = set()

@@ -20,8 +20,8 @@ from reprofarm.runners.slurm.cluster import Partition, SlurmNode, find_partition
 from reprofarm.runners.slurm.gres import NodeInfo, allocated_indices, allocated_machine, listed_units
 from reprofarm.runners.slurm.inventory import GresOffer, NodeCache, NodeInventory
 from reprofarm.runners.slurm.outcomes import JobState, NodeUnfit, require_in_service, require_startable
-from reprofarm.scenario.engines.slurm import Settings
 from reprofarm.scenario.pool import RunnerConfig
+from reprofarm.scenario.pool_engines import SlurmSettings
 from reprofarm.scenario.schema import Hardware, Setup
 from reprofarm.value import Value
 from reprofarm.verbose import get_logger
@@ -70,7 +70,7 @@ class AllocatedDevices(Value, frozen=True):
 class SlurmScheduler:
     """Submits the jobs of one runner, and knows its partition and its nodes."""
 
-    def __init__(self, config: RunnerConfig, settings: Settings, progress: Progress) -> None:
+    def __init__(self, config: RunnerConfig, settings: SlurmSettings, progress: Progress) -> None:
         self._config = config
         self._settings = settings
         self._progress = progress

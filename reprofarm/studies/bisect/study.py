@@ -34,9 +34,9 @@ from reprofarm.studies.difference import Sides, differing_values
 from reprofarm.studies.effect import caveats_of
 from reprofarm.studies.farm import Farm
 from reprofarm.studies.search.boundary import Direction, SearchPath, SearchResult, paths_for, search
-from reprofarm.studies.search.context import SearchContext, SearchReport, Step, choose_context
+from reprofarm.studies.search.context import SearchContext, SearchReport, SearchStep, choose_context
 from reprofarm.studies.search.counts import PointCounts
-from reprofarm.studies.search.session import Options, SearchSession
+from reprofarm.studies.search.session import SearchOptions, SearchSession
 from reprofarm.value import Value
 from reprofarm.verbose import get_logger
 
@@ -46,7 +46,7 @@ BisectionVerdict = Literal["found", "range", "unproven"]
 AxisMaker = Callable[[SearchContext], Axis]
 
 
-class Question(Value, frozen=True, kw_only=True):
+class BisectQuestion(Value, frozen=True, kw_only=True):
     """What to bisect: exactly one of `package`, `images`, `dates` and `commits`.
 
     With `commits`, `package` may also be given, to name the package that the repository builds.
@@ -98,12 +98,12 @@ class Bisection(SearchReport, frozen=True, kw_only=True):
     also: Boundary | None = None  # the bug's other boundary, if the search met both
     flaky: bool = False
     skipped: tuple[str, ...] = ()  # `steps` says why
-    steps: tuple[Step, ...] = ()
+    steps: tuple[SearchStep, ...] = ()
 
 
-def bisect(farm: Farm, name: str, question: Question, options: Options | None = None) -> Bisection:
+def bisect(farm: Farm, name: str, question: BisectQuestion, options: SearchOptions | None = None) -> Bisection:
     """Finds the release, image, day or commit that brought a scenario's bug or removed it, and stores the answer."""
-    options = options or Options()
+    options = options or SearchOptions()
     _check_flags(question)
     scenario = farm.workspace.scenario(name)
     axis = None
@@ -131,7 +131,7 @@ def bisect(farm: Farm, name: str, question: Question, options: Options | None = 
 # The flags
 
 
-def _check_flags(question: Question) -> None:
+def _check_flags(question: BisectQuestion) -> None:
     searches_releases = bool(question.package) and not question.commits
     axes = [axis for axis in (searches_releases, question.images, question.dates, question.commits) if axis]
     if len(axes) != 1:
@@ -150,7 +150,7 @@ def _parse_package_name(written: str) -> str:
 
 
 @contextmanager
-def _prepare_axis(farm: Farm, question: Question) -> Iterator[tuple[Farm, AxisMaker]]:
+def _prepare_axis(farm: Farm, question: BisectQuestion) -> Iterator[tuple[Farm, AxisMaker]]:
     """Parses the flags before anything is built. Yields the farm to use, and a function that makes the axis.
 
     The axis is made later, because it needs the setup's environment.
@@ -203,7 +203,7 @@ class _AxisOracle:
         self._session.observe([self._axis.variant(point) for point in points])
 
 
-def _search_axis(session: SearchSession, axis: Axis, question: Question, budget: int) -> Bisection:
+def _search_axis(session: SearchSession, axis: Axis, question: BisectQuestion, budget: int) -> Bisection:
     paths = _paths_to_search(axis, session.context.scenario, question)
     for path in paths:
         start = axis.labels[path.start]
@@ -230,7 +230,7 @@ def _search_axis(session: SearchSession, axis: Axis, question: Question, budget:
     return replace(answer, warnings=(*answer.warnings, *caveats))
 
 
-def _paths_to_search(axis: Axis, scenario: Scenario, question: Question) -> list[SearchPath]:
+def _paths_to_search(axis: Axis, scenario: Scenario, question: BisectQuestion) -> list[SearchPath]:
     if axis.good is not None and axis.good == axis.bad:
         other_end = "--bad" if question.bad else "the scenario's own"
         raise BadInput(f"--good {axis.labels[axis.good]} is {other_end} too", hint="give two different ends")

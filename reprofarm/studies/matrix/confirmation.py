@@ -11,7 +11,7 @@ from reprofarm.errors import Blocked
 from reprofarm.store.matrices import Cell, VerdictHistory
 from reprofarm.studies.comparison import BROKEN_AFTER, compare
 from reprofarm.studies.effect import why_no_effect, why_nothing_is_installed
-from reprofarm.studies.matrix.plan import Planned
+from reprofarm.studies.matrix.plan import PlannedCell
 from reprofarm.studies.run_counts import RunCounts
 from reprofarm.studies.trial import Trial
 from reprofarm.verbose import get_logger
@@ -38,7 +38,7 @@ class ConfirmationResult(NamedTuple):
 class Confirmation:
     """Runs a cell once. If a failure that was expected does not show, it makes more runs to confirm that."""
 
-    def __init__(self, planned: Planned, earlier: Cell | None, budget: int, must_stop: Callable[[], bool]) -> None:
+    def __init__(self, planned: PlannedCell, earlier: Cell | None, budget: int, must_stop: Callable[[], bool]) -> None:
         """`earlier` is the cell as it last had a verdict."""
         self._planned = planned
         self._max_runs = budget // 2  # of the cell itself; the other half is for its unchanged setup

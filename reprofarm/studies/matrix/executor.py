@@ -15,7 +15,7 @@ from reprofarm.store.result import Result
 from reprofarm.studies.farm import Farm
 from reprofarm.studies.matrix.confirmation import Confirmation, ConfirmationResult
 from reprofarm.studies.matrix.inputs import CellInputs, digest_of_build
-from reprofarm.studies.matrix.plan import MachineId, Planned
+from reprofarm.studies.matrix.plan import MachineId, PlannedCell
 from reprofarm.studies.reuse import can_detect_changes
 from reprofarm.studies.run_counts import RunCounts, summarize
 from reprofarm.studies.trial import Trial, store_unstarted_run
@@ -52,18 +52,20 @@ class CellExecutor:
         self._must_stop = must_stop
         self._inputs = CellInputs(farm, runners)
 
-    def has_run_before(self, planned: Planned) -> bool:
+    def has_run_before(self, planned: PlannedCell) -> bool:
         """Says whether an earlier matrix gave the cell a verdict."""
         return planned.key in self._earlier
 
-    def build(self, planned: Planned, runner: str) -> Trial | FailedAttempt:
+    def build(self, planned: PlannedCell, runner: str) -> Trial | FailedAttempt:
         """Builds the cell's environment for a runner."""
         try:
             return self._trial(planned, runner)
         except (BadInput, Blocked, FarmFault) as error:
             return self._failed_to_start(planned, runner, error)
 
-    def run(self, planned: Planned, runner: str, nodes: tuple[str, ...], built: Trial | None) -> Cell | FailedAttempt:
+    def run(
+        self, planned: PlannedCell, runner: str, nodes: tuple[str, ...], built: Trial | None
+    ) -> Cell | FailedAttempt:
         """Runs the cell on one of a runner's `nodes`. It is built first, unless its trial is given as `built`."""
         trial = built or self.build(planned, runner)
         if isinstance(trial, FailedAttempt):
@@ -87,7 +89,7 @@ class CellExecutor:
         cell = self._cell_with_verdict(planned, confirmation, result, inputs)
         return replace(cell, build_digest=build_digest, run_inputs=run_inputs)
 
-    def is_reusable(self, planned: Planned, cell: Cell, *, is_resumed: bool) -> bool:
+    def is_reusable(self, planned: PlannedCell, cell: Cell, *, is_resumed: bool) -> bool:
         """Says whether a new run would get all that the stored `cell` got. `is_resumed` if it is of this matrix.
 
         A range, a URL, a branch or a parent image may have moved, so the cell is built, on the runner that it had.
@@ -104,7 +106,7 @@ class CellExecutor:
         logger.debug("%s is reused, since its inputs are the same", planned.key)
         return True
 
-    def _why_not_reusable(self, planned: Planned, cell: Cell, is_resumed: bool) -> str | None:
+    def _why_not_reusable(self, planned: PlannedCell, cell: Cell, is_resumed: bool) -> str | None:
         summary = cell.summary
         runners = {machine_id.runner for machine_id in planned.target.machines}
         if summary is None or summary.runner not in runners:
@@ -123,10 +125,10 @@ class CellExecutor:
             return "its packages, models or runner's settings have changed"
         return None
 
-    def _trial(self, planned: Planned, runner: str) -> Trial:
+    def _trial(self, planned: PlannedCell, runner: str) -> Trial:
         return Trial(self._farm, planned.scenario, planned.setup, planned.change, self._runners[runner])
 
-    def _earlier_cell(self, planned: Planned, runner: str, build_digest: str) -> Cell | None:
+    def _earlier_cell(self, planned: PlannedCell, runner: str, build_digest: str) -> Cell | None:
         """Returns the cell as it last had a verdict. If it had another build then, its `inputs` match none."""
         earlier = self._earlier.get(planned.key)
         if earlier is None or earlier.summary is None:
@@ -135,7 +137,9 @@ class CellExecutor:
             return replace(earlier, inputs="")
         return earlier
 
-    def _failed_to_start(self, planned: Planned, runner: str, error: BadInput | Blocked | FarmFault) -> FailedAttempt:
+    def _failed_to_start(
+        self, planned: PlannedCell, runner: str, error: BadInput | Blocked | FarmFault
+    ) -> FailedAttempt:
         if isinstance(error, BadInput):
             logger.debug("%s has a wrong input", planned.key, exc_info=error)
             return FailedAttempt(planned.to_cell("error", "error", str(error)), MachineId(runner), is_final=True)
@@ -143,13 +147,13 @@ class CellExecutor:
         is_down = isinstance(error, FarmFault) and self._runners[runner].status().state != "ready"
         return FailedAttempt(self._cell_without_verdict(planned, result), MachineId(runner), is_runners_fault=is_down)
 
-    def _cell_without_verdict(self, planned: Planned, result: Result) -> Cell:
+    def _cell_without_verdict(self, planned: PlannedCell, result: Result) -> Cell:
         outcome: Outcome = "skipped" if result.verdict == "blocked" else "error"
         cell = planned.to_cell(result.verdict, outcome, result.reason)
         return replace(cell, summary=summarize(RunCounts(result), self._farm.results))
 
     def _cell_with_verdict(
-        self, planned: Planned, confirmation: Confirmation, result: ConfirmationResult, inputs: str
+        self, planned: PlannedCell, confirmation: Confirmation, result: ConfirmationResult, inputs: str
     ) -> Cell:
         summary = summarize(result.counts, self._farm.results)
         previous = confirmation.previous_verdict
@@ -168,7 +172,7 @@ class CellExecutor:
         )
 
 
-def _outcome(planned: Planned, result: ConfirmationResult) -> Outcome:
+def _outcome(planned: PlannedCell, result: ConfirmationResult) -> Outcome:
     verdict = result.counts.representative.verdict
     if not result.is_settled:
         return "unsettled"

@@ -14,7 +14,7 @@ from reprofarm.scenario.folder import folder_digest, own_files_digest
 from reprofarm.scenario.schema import Setup
 from reprofarm.store.inputs import RunInputs
 from reprofarm.studies.farm import Farm
-from reprofarm.studies.matrix.plan import Planned
+from reprofarm.studies.matrix.plan import PlannedCell
 from reprofarm.studies.trial import Trial
 
 
@@ -28,7 +28,7 @@ class CellInputs:
         self._base = cache(self._describe_base)
         self._known_image_ids: dict[str, list[str]] = {}
 
-    def digest(self, planned: Planned, trial: Trial | None = None) -> str:
+    def digest(self, planned: PlannedCell, trial: Trial | None = None) -> str:
         """Returns a digest of the cell's inputs that are known without building. The driver is in the cell's key.
 
         The first build writes the lock, so call this after it. With a `trial`, the scenario's files are those that the
@@ -71,7 +71,7 @@ class CellInputs:
             self._known_image_ids[reference] = sorted(ids)
         return self._known_image_ids[reference]
 
-    def _asset_paths(self, planned: Planned, setup: Setup) -> list[str]:
+    def _asset_paths(self, planned: PlannedCell, setup: Setup) -> list[str]:
         """Returns the paths that the cell's runners give its assets, with "" for an asset that one does not give."""
         paths = set()
         for machine_id in planned.target.machines:

@@ -50,7 +50,7 @@ class HardwareTarget(Value, frozen=True):
     machines: tuple[MachineId, ...] = ()
 
 
-class Planned(Value, frozen=True, kw_only=True):
+class PlannedCell(Value, frozen=True, kw_only=True):
     """A cell that has not been run: a setup, unchanged or with one fix or stack, on one hardware target."""
 
     scenario: Scenario
@@ -60,7 +60,7 @@ class Planned(Value, frozen=True, kw_only=True):
     change: Change | None = None
     expected: Verdict
     target: HardwareTarget = HardwareTarget(CPU)
-    why_unsupported: str | None = None  # why it cannot run
+    blocked_reason: str | None = None  # why it cannot run
     is_unreachable: bool = False  # it cannot run because a runner does not answer
 
     @property
@@ -108,17 +108,17 @@ def has_any_tag(scenario: Scenario, tags: Iterable[str]) -> bool:
     return any(tag.casefold() in own_tags for tag in tags)
 
 
-def variants(scenario: Scenario, stacks: Mapping[str, Stack], *, only_stacks: bool = False) -> Iterator[Planned]:
+def variants(scenario: Scenario, stacks: Mapping[str, Stack], *, only_stacks: bool = False) -> Iterator[PlannedCell]:
     """Yields each setup unchanged, with each fix, and under each stack that applies. None has its hardware yet."""
     applying = {name: stack for name, stack in stacks.items() if not stack.tags or has_any_tag(scenario, stack.tags)}
     under_stack: Verdict = "clean" if scenario.status == "fixed" else "reproduced"
     for setup in scenario.setups:
         if not only_stacks:
-            yield Planned(scenario=scenario, setup=setup, expected="reproduced")
+            yield PlannedCell(scenario=scenario, setup=setup, expected="reproduced")
             for name, fix in setup.fixes.items():
-                yield Planned(scenario=scenario, setup=setup, fix=name, change=fix, expected="clean")
+                yield PlannedCell(scenario=scenario, setup=setup, fix=name, change=fix, expected="clean")
         for name, stack in applying.items():
-            yield Planned(scenario=scenario, setup=setup, stack=name, change=stack.change, expected=under_stack)
+            yield PlannedCell(scenario=scenario, setup=setup, stack=name, change=stack.change, expected=under_stack)
 
 
 class _DeviceKind(NamedTuple):
@@ -150,7 +150,7 @@ class Planner:
                 variant_key = (cell.scenario, cell.setup, cell.fix, cell.stack)
                 self._unreachable_cells[variant_key].append((cell, runner))
 
-    def cells(self, variant: Planned) -> list[Planned]:
+    def cells(self, variant: PlannedCell) -> list[PlannedCell]:
         """Returns a cell for each hardware target of the variant, or one cell that says why there is none."""
         setup = variant.as_run
         logger.debug("planning %s", variant.key.rpartition("/")[0])
@@ -165,7 +165,7 @@ class Planner:
         return cells + self._cells_of_unreachable_runners(variant, cells)
 
     def _targets_for(
-        self, variant: Planned, request: Hardware | None, runner_names: tuple[str, ...]
+        self, variant: PlannedCell, request: Hardware | None, runner_names: tuple[str, ...]
     ) -> list[HardwareTarget]:
         """Returns the targets with the setup's driver, or else those with any driver. Raises NoRunner for none."""
         targets = self._targets(request, runner_names, True)
@@ -210,7 +210,7 @@ class Planner:
             machines=tuple(real or machine_ids),
         )
 
-    def _cells_of_unreachable_runners(self, variant: Planned, planned: Sequence[Planned]) -> list[Planned]:
+    def _cells_of_unreachable_runners(self, variant: PlannedCell, planned: Sequence[PlannedCell]) -> list[PlannedCell]:
         """Returns the variant's cells that only an unreachable runner had, so that they stay in the matrix."""
         planned_keys = {cell.key for cell in planned}
         variant_key = (variant.scenario.name, variant.setup.name, variant.fix, variant.stack)
@@ -219,17 +219,17 @@ class Planner:
             if cell.key not in planned_keys:
                 target = HardwareTarget(cell.hardware, cell.driver, cell.key.endswith(_STAND_IN_SUFFIX))
                 reason = f"the runner {runner} was set aside: {self._unreachable[runner]}"
-                cells.append(replace(variant, target=target, why_unsupported=reason, is_unreachable=True))
+                cells.append(replace(variant, target=target, blocked_reason=reason, is_unreachable=True))
         return cells
 
-    def _unsupported_cell(self, variant: Planned, reason: str) -> Planned:
+    def _unsupported_cell(self, variant: PlannedCell, reason: str) -> PlannedCell:
         request = variant.as_run.hardware
         label = CPU
         if request is not None:
             label = request.model or request.arch or request.vendor or "any device"
         if not self._runners:
             reason = "no runner answers: " + "; ".join(f"{name}: {why}" for name, why in self._unreachable.items())
-        return replace(variant, target=HardwareTarget(label), why_unsupported=reason, is_unreachable=not self._runners)
+        return replace(variant, target=HardwareTarget(label), blocked_reason=reason, is_unreachable=not self._runners)
 
 
 def _device_kinds(machine: Machine, request: Hardware, same_driver: bool) -> list[_DeviceKind]:

@@ -15,8 +15,8 @@ from reprofarm.store.matrices import Cell, Matrices
 from reprofarm.studies.farm import Farm
 from reprofarm.studies.matrix.capacity import Capacity
 from reprofarm.studies.matrix.executor import CellExecutor
-from reprofarm.studies.matrix.plan import MachineId, Planned, Planner
-from reprofarm.studies.matrix.scheduler import CellScheduler, Watcher
+from reprofarm.studies.matrix.plan import MachineId, PlannedCell, Planner
+from reprofarm.studies.matrix.scheduler import CellScheduler, MatrixWatcher
 from reprofarm.verbose import get_logger
 from reprofarm.verdict.sequential import DEFAULT_BUDGET
 
@@ -36,7 +36,7 @@ class MatrixPool:
         jobs: int | None = None,
         budget: int = DEFAULT_BUDGET,
         seconds: float | None = None,
-        watcher: Watcher | None = None,
+        watcher: MatrixWatcher | None = None,
     ) -> None:
         """Asks every runner for its machines. The arguments are those of `matrix`."""
         self._farm = farm
@@ -54,7 +54,7 @@ class MatrixPool:
         self.executor = CellExecutor(farm, runners, self.earlier, budget, self._must_stop)
         slots = {name: ready.config.slots for name, ready in runners.items()}
         capacity = Capacity(machines, slots, jobs)
-        self._scheduler = CellScheduler(farm, self.executor, capacity, watcher or Watcher(), self._must_stop)
+        self._scheduler = CellScheduler(farm, self.executor, capacity, watcher or MatrixWatcher(), self._must_stop)
 
     @property
     def set_aside(self) -> dict[str, str]:
@@ -62,11 +62,11 @@ class MatrixPool:
         failing = {str(machine_id): reason for machine_id, reason in self._scheduler.health.set_aside.items()}
         return self._unreachable | failing
 
-    def run(self, planned_cells: Iterable[Planned]) -> Generator[Cell, None, None]:
+    def run(self, planned_cells: Iterable[PlannedCell]) -> Generator[Cell, None, None]:
         """Runs the cells, and yields each as it ends. Those that cannot run come first."""
         runnable = []
         for planned in planned_cells:
-            reason = planned.why_unsupported
+            reason = planned.blocked_reason
             if reason is None:
                 logger.debug("%s can run on %s", planned.key, ", ".join(map(str, planned.target.machines)))
                 runnable.append(planned)

@@ -18,7 +18,7 @@ from reprofarm.store.matrices import Cell
 from reprofarm.studies.farm import Farm
 from reprofarm.studies.matrix.capacity import Capacity, MachineHealth, Reservation, ResourceRequest
 from reprofarm.studies.matrix.executor import CellExecutor, FailedAttempt
-from reprofarm.studies.matrix.plan import MachineId, Planned
+from reprofarm.studies.matrix.plan import MachineId, PlannedCell
 from reprofarm.studies.parallel import SHUTDOWN_SECONDS
 from reprofarm.studies.run_counts import FAULTS_IN_A_ROW
 from reprofarm.studies.trial import Trial
@@ -33,7 +33,7 @@ _RETRY_PAUSE_SECONDS = 2  # before the same machine is tried again, multiplied b
 OUT_OF_TIME = "The time budget ran out before its turn."
 
 
-class Watcher:
+class MatrixWatcher:
     """Receives the events of a matrix as it runs, and ignores them. The live table overrides its methods."""
 
     def planned(self, count: int) -> None:
@@ -52,7 +52,7 @@ class Watcher:
 class PendingCell:
     """A cell that has not ended, with what is known from its attempts so far."""
 
-    def __init__(self, planned: Planned, has_run_before: bool) -> None:
+    def __init__(self, planned: PlannedCell, has_run_before: bool) -> None:
         self.planned = planned
         setup = planned.as_run
         hardware = planned.target.request
@@ -125,7 +125,12 @@ class CellScheduler:
     """Decides when and where each cell is built and run, and whether one that failed is tried again."""
 
     def __init__(
-        self, farm: Farm, executor: CellExecutor, capacity: Capacity, watcher: Watcher, must_stop: Callable[[], bool]
+        self,
+        farm: Farm,
+        executor: CellExecutor,
+        capacity: Capacity,
+        watcher: MatrixWatcher,
+        must_stop: Callable[[], bool],
     ) -> None:
         self._farm = farm
         self._executor = executor
@@ -140,7 +145,7 @@ class CellScheduler:
         self._workers = 0
         self._reports: queue.SimpleQueue[_BuildEnded | _RunEnded | Exception] = queue.SimpleQueue()
 
-    def run(self, cells: Iterable[Planned]) -> Iterator[Cell]:
+    def run(self, cells: Iterable[PlannedCell]) -> Iterator[Cell]:
         """Runs the cells, and yields each as it ends. Earlier cells get the pool first."""
         self._pending = {}
         for planned in cells:

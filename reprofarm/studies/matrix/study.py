@@ -21,9 +21,9 @@ from reprofarm.store.result import Result
 from reprofarm.store.results import Results
 from reprofarm.studies.effect import WorkCheck, caveats_of
 from reprofarm.studies.farm import Farm
-from reprofarm.studies.matrix.plan import Planned, has_any_tag, variants
+from reprofarm.studies.matrix.plan import PlannedCell, has_any_tag, variants
 from reprofarm.studies.matrix.pool import MatrixPool
-from reprofarm.studies.matrix.scheduler import Watcher
+from reprofarm.studies.matrix.scheduler import MatrixWatcher
 from reprofarm.studies.parallel import run_parallel
 from reprofarm.studies.verify import check_budget
 from reprofarm.value import Value
@@ -62,7 +62,7 @@ def matrix(
     strict: bool = False,
     seconds: float | None = None,
     budget: int = DEFAULT_BUDGET,
-    watcher: Watcher | None = None,
+    watcher: MatrixWatcher | None = None,
 ) -> MatrixAnswer:
     """Runs each setup of each scenario unchanged, with each fix and under each stack, on each kind of hardware.
 
@@ -95,10 +95,10 @@ def matrix(
     if jobs is not None and jobs < 1:
         raise BadInput(f"--jobs must be 1 or more, not {jobs}")
     check_budget(budget)
-    watcher = watcher or Watcher()
+    watcher = watcher or MatrixWatcher()
     chosen_stacks = _select_stacks(farm.pool.stacks, stacks)
     scenarios, problems = _select_scenarios(farm, select, tags)
-    chosen_variants: list[Planned] = []
+    chosen_variants: list[PlannedCell] = []
     for scenario in scenarios:
         chosen_variants += variants(scenario, chosen_stacks, only_stacks=bool(stacks))
     if stacks and not chosen_variants and not problems:
@@ -193,13 +193,15 @@ def _matching_names(names: list[str], globs: Sequence[str]) -> list[str]:
     return [name for name in names if name in chosen]
 
 
-def _in_running_order(cells: list[Planned], earlier: Mapping[str, Cell], *, oldest_first: bool) -> list[Planned]:
+def _in_running_order(
+    cells: list[PlannedCell], earlier: Mapping[str, Cell], *, oldest_first: bool
+) -> list[PlannedCell]:
     """Puts the cells with the most cards first, since small runs fill the gaps that large ones leave.
 
     With `oldest_first`, the time of each cell's last verdict comes before that.
     """
 
-    def rank(planned: Planned) -> tuple[datetime, int]:
+    def rank(planned: PlannedCell) -> tuple[datetime, int]:
         last_ended = _NEVER
         if oldest_first and planned.key in earlier:
             last_ended = earlier[planned.key].sort_time
@@ -226,7 +228,7 @@ def _unfinished_matrix(farm: Farm, pool: MatrixPool, selection: str) -> Matrix |
 
 
 def _reusable_cells(
-    farm: Farm, pool: MatrixPool, planned_cells: Sequence[Planned], resumed: Matrix | None, changed: bool
+    farm: Farm, pool: MatrixPool, planned_cells: Sequence[PlannedCell], resumed: Matrix | None, changed: bool
 ) -> dict[str, Cell]:
     """Returns the stored cells that need not be run again, by their keys."""
     stored = {}
@@ -240,11 +242,11 @@ def _reusable_cells(
     stored |= resumed_cells
     reusable_keys = set()
 
-    def check(planned: Planned) -> None:
+    def check(planned: PlannedCell) -> None:
         if pool.executor.is_reusable(planned, stored[planned.key], is_resumed=planned.key in resumed_cells):
             reusable_keys.add(planned.key)
 
-    candidates = [planned for planned in planned_cells if planned.key in stored and planned.why_unsupported is None]
+    candidates = [planned for planned in planned_cells if planned.key in stored and planned.blocked_reason is None]
     run_parallel([partial(check, planned) for planned in candidates], _REUSE_CHECKS_AT_ONCE, farm.cancelled)
     keys = [planned.key for planned in candidates if planned.key in reusable_keys]
     return {key: replace(stored[key], reused=True) for key in keys}
@@ -254,7 +256,7 @@ def _reusable_cells(
 
 
 def _with_work_checked(
-    ending_cells: Iterable[Cell], to_run: Sequence[Planned], known: Mapping[str, Cell], store: Results
+    ending_cells: Iterable[Cell], to_run: Sequence[PlannedCell], known: Mapping[str, Cell], store: Results
 ) -> Iterator[Cell]:
     """Yields the cells as they end. A clean cell that has a change is first compared with its unchanged cell.
 

@@ -16,9 +16,9 @@ from reprofarm.scenario.schema import Change
 from reprofarm.studies.effect import is_same_version
 from reprofarm.studies.farm import Farm
 from reprofarm.studies.minimize.reduction import Mix, Reduction, reduce
-from reprofarm.studies.search.context import SearchReport, Step, choose_context
+from reprofarm.studies.search.context import SearchReport, SearchStep, choose_context
 from reprofarm.studies.search.counts import PointCounts
-from reprofarm.studies.search.session import Options, SearchSession, Variant, with_extras
+from reprofarm.studies.search.session import SearchOptions, SearchSession, Variant, with_extras
 from reprofarm.value import Value
 from reprofarm.verbose import get_logger
 
@@ -39,7 +39,7 @@ class Minimization(SearchReport, frozen=True, kw_only=True):
     differences: int = 0
     left_out: tuple[str, ...] = ()  # pins of the working list that do not install here
     flaky: bool = False
-    steps: tuple[Step, ...] = ()
+    steps: tuple[SearchStep, ...] = ()
 
 
 class PackageDifference(Value, frozen=True):
@@ -49,9 +49,9 @@ class PackageDifference(Value, frozen=True):
     failing: str | None
 
 
-def minimize(farm: Farm, name: str, good: Path, options: Options | None = None) -> Minimization:
+def minimize(farm: Farm, name: str, good: Path, options: SearchOptions | None = None) -> Minimization:
     """Finds the packages whose difference from the working list in the file `good` brings a scenario's bug."""
-    options = options or Options()
+    options = options or SearchOptions()
     working = read_snapshot(good)
     context = choose_context(farm, farm.workspace.scenario(name), options.setup, options.runner)
     with SearchSession(context, options) as session:
@@ -148,7 +148,7 @@ class _Mixes:
         if Mix() in mixes:
             self._additions[Mix()] = self.installed(Mix())
 
-    def step(self, mix: Mix) -> Step:
+    def step(self, mix: Mix) -> SearchStep:
         """Returns the verdict and the runs of a mix, as it was installed."""
         return self._session.step(self.variant(self.installed(mix)))
 

@@ -81,10 +81,6 @@ class SearchResult(Value, frozen=True):
             return None
         return confidence(self.is_flaky)
 
-    @property
-    def why_unsupported(self) -> WhyUnproven | None:  # FORWARD
-        return self.why_unproven
-
 
 class _Plan(Value, frozen=True):
     """What to do next on one path. With no `runs` it is final: a confirmed pair of sides, or why there is none."""

@@ -76,7 +76,7 @@ def _choose_without_building(
     return SearchContext(farm, scenario, setups[-1], tuple(earlier), why_no_runner=last.reason)
 
 
-class Step(Value, frozen=True, kw_only=True):
+class SearchStep(Value, frozen=True, kw_only=True):
     """The runs at one point of a search."""
 
     point: str

@@ -23,7 +23,7 @@ from reprofarm.studies.parallel import max_parallel, run_parallel
 from reprofarm.studies.reuse import can_detect_changes, has_same_environment, must_resolve_the_same
 from reprofarm.studies.run_counts import FAULTS_IN_A_ROW, RunCounts
 from reprofarm.studies.search.boundary import DEFAULT_BUDGET
-from reprofarm.studies.search.context import SearchContext, Step, report_fields
+from reprofarm.studies.search.context import SearchContext, SearchStep, report_fields
 from reprofarm.studies.search.counts import PointCounts
 from reprofarm.studies.trial import Trial
 from reprofarm.value import Value
@@ -34,7 +34,7 @@ logger = get_logger(__name__)
 MAX_BUDGET = 100_000
 
 
-class Options(Value, frozen=True, kw_only=True):
+class SearchOptions(Value, frozen=True, kw_only=True):
     """The flags that `bisect` and `minimize` share. Raises BadInput if one is out of range."""
 
     setup: str | None = None
@@ -90,7 +90,7 @@ class SearchSession:
     Use it as a context manager. On exit it removes the images that it built, except those given to `keep`.
     """
 
-    def __init__(self, context: SearchContext, options: Options) -> None:
+    def __init__(self, context: SearchContext, options: SearchOptions) -> None:
         self.context = context
         self._options = options
         self._points: dict[str, _Point] = {}
@@ -172,15 +172,15 @@ class SearchSession:
         """Returns the fields of a SearchReport, except for its reason."""
         return report_fields(self.context, self.results())
 
-    def steps(self) -> tuple[Step, ...]:
+    def steps(self) -> tuple[SearchStep, ...]:
         """Returns a step for each variant, in the order of their first runs."""
         return tuple(self.step(point.variant) for point in self._points.values())
 
-    def step(self, variant: Variant) -> Step:
+    def step(self, variant: Variant) -> SearchStep:
         """Returns the verdict and the runs of one variant."""
         point = self._points.get(variant.label) or _Point(variant)
         counts = point.counts
-        step = Step(
+        step = SearchStep(
             point=variant.label,
             verdict="error",
             reason="It was not run.",

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from tests.report.archive import Archive
+from tests.dashboard.archive import Archive
 
 
 @pytest.fixture

@@ -8,12 +8,11 @@ from reprofarm.dashboard.writing import write_site
 from reprofarm.progress import Progress
 from reprofarm.scenario.changes import apply_change
 from reprofarm.scenario.workspace import Workspace
-from reprofarm.store.bisections import Bisections, StoredBisection, StoredStep
+from reprofarm.store.answers import Bisections, StoredBisection, StoredStep
 from reprofarm.store.matrices import Cell, Closing, Matrices
 from reprofarm.store.result import Result
 from reprofarm.store.results import Results, new_id
-from reprofarm.studies.summary import summarize
-from reprofarm.studies.tally import RunCounts
+from reprofarm.studies.run_counts import RunCounts, summarize
 from reprofarm.verdict.evidence import Evidence
 from reprofarm.verdict.outcome import Failure
 

@@ -2,8 +2,7 @@
 
 import pytest
 
-from reprofarm.studies.summary import summarize
-from reprofarm.studies.tally import RunCounts
+from reprofarm.studies.run_counts import RunCounts, summarize
 from reprofarm.views.runs import show_summary
 from reprofarm.views.scenarios import show_scenario
 

@@ -9,7 +9,7 @@ import pytest
 from reprofarm.errors import BadInput
 from reprofarm.scenario.schema import Change
 from reprofarm.store import run_index
-from reprofarm.store.bisections import Bisections
+from reprofarm.store.answers import Bisections
 from reprofarm.verdict.evidence import Evidence, Exchange
 from reprofarm.verdict.outcome import Failure
 from reprofarm.verdict.replies.reply import Reply

@@ -2,8 +2,8 @@
 
 import pytest
 
-from reprofarm.environment.builder import Environment
 from reprofarm.environment.locks.lock import Lock
+from reprofarm.environment.model import Environment
 from reprofarm.store.result import Drift
 from reprofarm.verdict.evidence import Evidence, Exchange
 from reprofarm.verdict.outcome import Failure

@@ -13,12 +13,12 @@ ENDLESS_SCRIPT = """
 """
 
 
-def lingering(workspace, **keys):
+def write_endless_scenario(workspace, **keys):
     """Writes an endless scenario whose process has the workspace's salt among its arguments."""
     return workspace.scenario(ENDLESS_SCRIPT, launch=f"exec python main.py lingering-{workspace.salt}", **keys)
 
 
-def lingerers(workspace):
+def endless_process_ids(workspace):
     """Returns the ids of that scenario's processes."""
     found = []
     for file in Path("/proc").glob("[0-9]*/cmdline"):
@@ -28,6 +28,6 @@ def lingerers(workspace):
     return found
 
 
-def holdings(workspace):
+def held_render_nodes(workspace):
     """Returns the render nodes of each such run that is under way."""
     return [line.split()[1:] for line in workspace.logs_under_way().splitlines() if line.startswith("holding")]

@@ -14,9 +14,9 @@ from pathlib import Path
 import pytest
 
 from reprofarm import BadInput
-from reprofarm.export.data import gather
+from reprofarm.export.data import gather_export_data
 from reprofarm.export.writing import write_export
-from reprofarm.store.bisections import Bisections, StoredBisection
+from reprofarm.store.answers import Bisections, StoredBisection
 from tests.stand_in import make_host
 from tests.temp_workspace import ROOT
 
@@ -36,7 +36,7 @@ def no_engine(monkeypatch, tmp_path):
 
 def export(workspace, out, name=None, language="en", **choices):
     farm = workspace.farm()
-    return write_export(farm, gather(farm, name or workspace.name, **choices), out, language)
+    return write_export(farm, gather_export_data(farm, name or workspace.name, **choices), out, language)
 
 
 def everything_in(folder):

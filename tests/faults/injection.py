@@ -13,7 +13,7 @@ from docker.errors import APIError
 
 from reprofarm.containers.client import DockerEngine
 from reprofarm.environment.catalogue import find_base
-from reprofarm.environment.images.bases import Bases
+from reprofarm.environment.images.bases import BaseImages
 from reprofarm.progress import Progress
 from tests.lab.hosts import open_lab, run, wait_for
 from tests.package_index import PackageIndex
@@ -34,7 +34,7 @@ main()
 """
 
 
-def struck_at(step, sent, *words):
+def start_farm_that_signals_itself(step, sent, *words):
     command = [sys.executable, "-c", STRUCK, step, str(int(sent)), "repro", *words, "--json"]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, cwd=ROOT)
 
@@ -109,7 +109,7 @@ def own_engine(size="1g"):
 
 def _base_image():
     find = partial(find_base, workspace_images=Path(os.devnull))
-    return Bases(DockerEngine(), find, Progress()).ensure(find("python-3.11"))
+    return BaseImages(DockerEngine(), find, Progress()).ensure(find("python-3.11"))
 
 
 class CuttableIndex(PackageIndex):

@@ -34,7 +34,7 @@ from reprofarm.scenario.folder import folder_archive
 _PRINT_DEBIAN_SUITE = '. /etc/os-release && [ "$ID" = debian ] && echo "$VERSION_CODENAME"; true'
 
 
-class Layers:
+class ImageLayerMaker:
     """Makes the missing layers of one build. Close it after using `packages`."""
 
     def __init__(
@@ -74,7 +74,7 @@ class Layers:
         """Makes the layer that has these Debian packages."""
         with self._progress.step(f"Installing {', '.join(packages)} with apt"), self._online_session(parent) as session:
             _install_with_apt(session, packages)
-            return self.keep(session, tag, "apt")
+            return self.commit_with_inventory(session, tag, "apt")
 
     def make_build(self, tag: str, parent: Image, steps: BuildSteps) -> Image:
         """Makes the layer in which the build steps have run on a copy of the scenario's files."""
@@ -83,7 +83,7 @@ class Layers:
             session.run_build_steps(steps.commands, self.inventory(parent).python, WORKDIR)
             session.run(["chmod", "-R", "a+rwX", WORKDIR])
             with self._progress.step("Saving the image"):
-                return self.keep(session, tag, "build")
+                return self.commit_with_inventory(session, tag, "build")
 
     def make_patch(self, tag: str, parent: Image, diffs: Sequence[FileDiff]) -> Image:
         """Makes the layer in which the diffs are applied to the installed packages."""
@@ -94,7 +94,7 @@ class Layers:
         cache_inventory(image, inventory)
         return image
 
-    def keep(self, session: ContainerSession, tag: str, step: str) -> Image:
+    def commit_with_inventory(self, session: ContainerSession, tag: str, step: str) -> Image:
         """Commits a session whose commands may have changed the packages, and takes the new image's inventory."""
         inventory = session.take_inventory()
         image = session.commit(tag, layer_labels(step, session.parent))

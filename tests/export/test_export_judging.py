@@ -8,7 +8,7 @@ import sys
 import msgspec
 import pytest
 
-from reprofarm.export.data import gather
+from reprofarm.export.data import gather_export_data
 from reprofarm.export.writing import write_export
 from reprofarm.logs.failures import find_failures, root_cause
 from reprofarm.scenario.schema import Bug, Expect
@@ -32,7 +32,9 @@ UNRELATED_BUG = {"exception": "UnrelatedError"}
 def export(workspace, tmp_path):
     def export(*arguments, **keys):
         farm = workspace.farm()
-        return write_export(farm, gather(farm, workspace.scenario(*arguments, **keys)), tmp_path / "out", "en").path
+        return write_export(
+            farm, gather_export_data(farm, workspace.scenario(*arguments, **keys)), tmp_path / "out", "en"
+        ).path
 
     return export
 

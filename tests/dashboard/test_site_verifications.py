@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from reprofarm import BadInput, matrix, verify
 from reprofarm.dashboard.contents import VERIFICATIONS_ALWAYS_READ, read_contents
 from reprofarm.dashboard.grid import series_of
+from reprofarm.store.answers import StoredFix, StoredVerification, Verifications, read_verification
 from reprofarm.store.results import MAX_COPIED_BYTES
-from reprofarm.store.verifications import StoredFix, StoredVerification, Verifications, read_verification
 
 BUG_UNLESS_FIXED = "import os\nif not os.environ.get('FIXED'): int('x')"
 FIXES = {"repair": {"env": {"FIXED": "1"}}, "useless": {"env": {"OTHER": "1"}}}

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from reprofarm.errors import BadInput
-from reprofarm.export.data import gather
+from reprofarm.export.data import gather_export_data
 from reprofarm.export.writing import write_export
 from reprofarm.output_folder import Manifest, OutputFile, Seals, ready_file, update_folder
 
@@ -24,7 +24,7 @@ def test_a_released_export_is_updated_and_the_users_files_stay(workspace, tmp_pa
     (out / "files/edited.txt").write_text("edited")
     (out / "files/mine.txt").write_text("mine")
     farm = workspace.farm()
-    write_export(farm, gather(farm, workspace.scenario()), out, "en")
+    write_export(farm, gather_export_data(farm, workspace.scenario()), out, "en")
     files = files_in(out)
     assert (files["files/edited.txt"], files["files/mine.txt"]) == (b"edited", b"mine")
     assert "files/old.txt" not in files

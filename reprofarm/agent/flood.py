@@ -1,2 +1,0 @@
-# FORWARD
-from reprofarm.agent.log_buffer import BoundedLog as BoundedLog

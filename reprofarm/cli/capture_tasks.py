@@ -1,2 +1,0 @@
-# FORWARD
-from reprofarm.cli.scenario_tasks import MAX_REPORT_BYTES as MAX_REPORT_BYTES

@@ -1,2 +1,0 @@
-# FORWARD
-from reprofarm.containers.client import why_no_engine as why_no_engine

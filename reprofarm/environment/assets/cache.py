@@ -1,2 +1,0 @@
-# FORWARD
-from reprofarm.environment.assets.mounts import models_folder as models_folder

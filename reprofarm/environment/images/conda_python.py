@@ -1,2 +1,0 @@
-# FORWARD
-from reprofarm.environment.conda import find_tool as find_tool

@@ -1,2 +1,0 @@
-# FORWARD
-from reprofarm.environment.scripts import script as script

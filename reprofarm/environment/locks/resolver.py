@@ -1,2 +1,0 @@
-# FORWARD
-from reprofarm.environment.locks.lock import lock_path as lock_path

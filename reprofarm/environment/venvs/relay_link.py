@@ -1,2 +1,0 @@
-# FORWARD
-from reprofarm.environment.venvs.sandbox_session import RelayLink as RelayLink

@@ -1,2 +1,0 @@
-# FORWARD
-from reprofarm.environment.venvs.builder import missing_packages as missing_packages

@@ -1,2 +1,0 @@
-# FORWARD
-from reprofarm.export.data import History as History

@@ -1,2 +1,0 @@
-# FORWARD
-from reprofarm.hardware.health import watch_card_health as watch_card_health

@@ -1,2 +1,0 @@
-# FORWARD
-from reprofarm.runners.image_transfer import Sender as Sender

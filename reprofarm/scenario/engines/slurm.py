@@ -1,4 +1,0 @@
-# FORWARD
-from reprofarm.scenario.pool_engines import SlurmSettings as Settings
-
-__all__ = ["Settings"]

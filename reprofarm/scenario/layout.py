@@ -1,2 +1,0 @@
-# FORWARD
-from reprofarm.scenario.folder import FILE_NAMES as FILE_NAMES

@@ -1,2 +1,0 @@
-# FORWARD
-from reprofarm.scenario.pins import read_snapshot as read_snapshot

@@ -1,4 +1,0 @@
-# FORWARD
-from reprofarm.store.result import PassedOver as PassedOver
-from reprofarm.store.result import Probing as Probing
-from reprofarm.store.result import Summary as Summary

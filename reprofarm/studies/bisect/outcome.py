@@ -1,2 +1,0 @@
-# FORWARD
-from reprofarm.studies.bisect.study import Bisection as Bisection

@@ -1,2 +1,0 @@
-# FORWARD
-from reprofarm.studies.matrix.pool import MatrixPool as MatrixPool

@@ -1,2 +1,0 @@
-# FORWARD
-from reprofarm.studies.run_counts import summarize as summarize

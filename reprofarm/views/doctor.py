@@ -1,2 +1,0 @@
-# FORWARD
-from reprofarm.views.admin import show_diagnosis as show_diagnosis

@@ -1,2 +1,0 @@
-# FORWARD
-from reprofarm.views.admin import show_gc_result as show_gc_result

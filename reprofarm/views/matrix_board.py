@@ -1,2 +1,0 @@
-# FORWARD
-from reprofarm.views.matrix import MatrixBoard as MatrixBoard
