@@ -1,19 +1,19 @@
-"""How long work tells the user what it is doing, without knowing about terminals."""
+"""The interface through which slow work reports its progress, so that it need not know about terminals."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 
 class Progress:
-    """Says nothing. The terminal view overrides it."""
+    """Receives reports of progress, and ignores them. `views.live_progress.LiveProgress` shows them."""
 
     def note(self, text: str) -> None:
-        """A fact that the user should see now."""
+        """Reports a fact that the user should see now."""
 
     def detail(self, text: str) -> None:
-        """The latest line of the step under way."""
+        """Reports the latest line of output of the step under way."""
 
     @contextmanager
     def step(self, title: str) -> Iterator[None]:
-        """Work that may take a while."""
+        """Reports that work which may take a while lasts as long as the `with` block."""
         yield

@@ -4,4 +4,4 @@ import msgspec
 
 
 class Value(msgspec.Struct, frozen=True):
-    """Frozen and typed, with a JSON form. Derive a changed copy with `msgspec.structs.replace`."""
+    """An immutable, typed record with a JSON form. Make a changed copy with `msgspec.structs.replace`."""
