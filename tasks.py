@@ -18,7 +18,7 @@ if Path(sys.argv[0]).parts[-2:] == ("invoke", "__main__.py") or Path(sys.argv[0]
     os.execv(LAUNCHER, [LAUNCHER, *sys.argv[1:]])
 
 if __name__ == "__main__":
-    from reprofarm.cli.start import exit_at_once_on_ctrl_c
+    from reprofarm.cli.ctrl_c import exit_at_once_on_ctrl_c
 
     exit_at_once_on_ctrl_c()  # before the slow imports
 

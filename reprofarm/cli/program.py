@@ -21,7 +21,7 @@ import msgspec
 from reprofarm import VERSION
 from reprofarm.cli import run_tasks, scenario_tasks, search_tasks, setup_tasks
 from reprofarm.cli.command import NO_ANSWER, TaskDefinition
-from reprofarm.cli.start import INTERRUPTED, raise_on_ctrl_c
+from reprofarm.cli.ctrl_c import INTERRUPTED, raise_on_ctrl_c
 from reprofarm.errors import BadInput, FarmError
 from reprofarm.redaction import output_redactor
 from reprofarm.scenario.messages import quoted, suggestion
