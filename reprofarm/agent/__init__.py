@@ -3,8 +3,6 @@
 It runs on the image's own Python, so it uses only the standard library of 3.8, and the `logs` package. `boot` loads
 it, `job` describes its input, and `main` has its steps in order. It sends records to the farm through `channel`, and
 ends the run when its standard input closes. It decides when to stop a run, but the verdict is left to the farm.
-
-To add a condition of `expect.bug`, start at `logs/conditions.py`.
 """
 
 # The agent's folders in a container. The agent itself takes them from its job.

@@ -1,17 +1,6 @@
 """Reads `expect` and `probes`, and refuses conditions that could never hold.
 
-To add a condition to `expect.bug`, such as `min_seconds`:
-
-1. Add a field to `Bug` in schema.py. Put it last, with a default that means "not given", so that stored results and
-   cache keys stay valid.
-2. Add its key and its reader to `_BUG_KEYS` below. `readers.py` and `values.py` have readers for most values.
-3. If it contradicts another condition, refuse the pair in `_read_bug`. If it needs something of the setup, such as a
-   probe, refuse a setup without that in `_find_unobservable`.
-4. Add its key to `Conditions` in logs/conditions.py, which also says how a run can be stopped as soon as it holds.
-5. Decide whether it holds: add an entry to `CONDITIONS` in verdict/conditions.py, and a case to `describe_bug` there.
-   Unless the log alone decides it, add it to `CaseJudge._conditions` in export/kit/drive.py too.
-6. Describe it in `KEY_HELP` of json_schema.py and in docs/scenarios.md. Then renew docs/scenario.schema.json with
-   `./invoke schema`.
+CONTRIBUTING.md has the steps for adding a condition.
 """
 
 from typing import NamedTuple
