@@ -15,7 +15,7 @@ from reprofarm.environment.relay.destinations import Destinations
 from reprofarm.environment.relay.pages import JSON_PAGE, read_page
 from reprofarm.environment.relay.routes import Relay
 from reprofarm.environment.relay.sources import Sources
-from reprofarm.environment.relay.upstream import BadAnswer
+from reprofarm.environment.relay.upstream import BadAnswer, address_for_log
 from reprofarm.environment.scripts.tunnel import CHUNK_BYTES, WINDOW, Tunnel, frames_in
 from reprofarm.environment.venvs.sandbox_session import RelayLink
 from reprofarm.sandbox.launcher import Sandbox
@@ -87,6 +87,19 @@ def test_the_log_shows_requests_cache_hits_and_refusals_but_no_login(index, monk
     assert "refused GET /mirror/unknown/x: it was not offered" in caplog.text
     assert f"refused GET {other.address}/x: a build without `network`" in caplog.text
     assert not any(secret in caplog.text for secret in ("someone", PASSWORD, "s1gnature", "t0ken"))
+
+
+@pytest.mark.parametrize(
+    ("path", "shown"),
+    [
+        ("/t0kenInThePath", "/<hidden>"),
+        ("/t0kenInThePath/", "/<hidden>/"),
+        ("/t0kenInThePath/simple", "/<hidden>/simple"),
+        ("/a-1.dev202601011200-py3-none-any.whl", "/a-1.dev202601011200-py3-none-any.whl"),
+    ],
+)
+def test_the_log_hides_a_token_anywhere_in_a_path_but_not_a_file_name(path, shown):
+    assert address_for_log(f"https://index.example{path}") == f"https://index.example{shown}"
 
 
 def test_other_content_than_the_listed_is_never_cached_under_the_listed_hash(index):

@@ -28,7 +28,8 @@ _CONNECT_SECONDS = 10
 _CHUNK_BYTES = 2**18
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----")
 # Some indexes put a token in the path. This matches a folder with 12 letters and digits in a row, one a digit.
-_TOKEN_FOLDER = re.compile(r"(?<=/)(?=[^/]{0,200}?(?=[A-Za-z]{0,11}\d)[A-Za-z\d]{12})[^/]+(?=/)")
+# The path's last part counts as a folder if it has no dot, since an index's address need not end with a slash.
+_TOKEN_FOLDER = re.compile(r"(?<=/)(?=[^/]{0,200}?(?=[A-Za-z]{0,11}\d)[A-Za-z\d]{12})(?:[^/]+(?=/)|[^/.]+$)")
 _NETWORK_ERRORS = (urllib3.exceptions.HTTPError, http.client.HTTPException, OSError)
 # A connection that was kept open may have been closed by the server meanwhile, and a mirror may fail briefly.
 _RETRY = Retry(
