@@ -4,6 +4,7 @@ import logging
 
 import pytest
 
+from reprofarm.environment.images.debian_mirror import find_mirror
 from tests.package_index import PASSWORD
 
 
@@ -30,3 +31,18 @@ def test_the_log_shows_each_command_layer_and_lock_but_no_password(workspace, in
     assert workspace.repro().verdict == "clean"
     assert "reusing" in caplog.text and ": found" in caplog.text
     assert "building it" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("mirror", "shown"),
+    [
+        (f"https://me:{PASSWORD}@mirror.example/t0kenInThePath/debian", "https://mirror.example/<hidden>/debian"),
+        ("https://[mirror.example/debian", "a malformed address"),
+    ],
+)
+def test_the_log_shows_the_debian_mirror_without_its_secrets(monkeypatch, caplog, mirror, shown):
+    monkeypatch.setenv("REPROFARM_DEBIAN_MIRROR", mirror)
+    caplog.set_level(logging.DEBUG, "reprofarm")
+
+    assert find_mirror() == mirror
+    assert caplog.messages == [f"the Debian mirror is {shown}"]

@@ -14,7 +14,8 @@ from pathlib import Path
 
 import requests
 
-from reprofarm.environment.host_settings import HostSettings, without_login
+from reprofarm.environment.host_settings import HostSettings
+from reprofarm.environment.relay.upstream import address_for_log
 from reprofarm.errors import Blocked, FarmFault
 from reprofarm.verbose import get_logger
 
@@ -39,7 +40,7 @@ def find_mirror() -> str:
         raise Blocked(
             "no image registry or Debian mirror is known", hint="set REPROFARM_DEBIAN_MIRROR to a mirror's address"
         )
-    logger.debug("the Debian mirror is %s", without_login(mirror))
+    logger.debug("the Debian mirror is %s", address_for_log(mirror))
     return mirror.rstrip("/")
 
 
