@@ -13,12 +13,12 @@ from reprofarm.admin.doctor.checks import (
     check_index_from_build,
     judge_free_space,
 )
-from reprofarm.containers.client import LABEL, DockerEngine, Image, engine_faults
+from reprofarm.containers.client import DockerEngine, Image, engine_faults
 from reprofarm.containers.container import running_container
 from reprofarm.environment.catalogue import find_base, shipped_images
 from reprofarm.environment.images.layer_maker import ImageLayerMaker
+from reprofarm.environment.images.metadata import bootstrapped_tag
 from reprofarm.errors import FarmError, FarmFault
-from reprofarm.files import digest
 from reprofarm.hardware.access import container_access
 from reprofarm.hardware.devices import Machine, describe_devices
 from reprofarm.hardware.lease_file import open_lease_file
@@ -115,8 +115,8 @@ def _check_docker(engine: DockerEngine, pool: Pool, index_is_up: bool) -> Iterat
 def _existing_base_image(engine: DockerEngine) -> Image | None:
     """Returns a plain Python image that the engine already has. A check pulls and builds nothing."""
     base = find_base("python-3.11", shipped_images())
-    bootstrapped = f"{LABEL}/base:{digest(base.bootstrap)}"
-    return engine.image(bootstrapped) or engine.image(str(base.reference))
+    assert base.bootstrap is not None
+    return engine.image(bootstrapped_tag(base.bootstrap)) or engine.image(str(base.reference))
 
 
 def _start_container(engine: DockerEngine, image: Image) -> tuple[CheckResult, int | None]:
