@@ -1,6 +1,6 @@
 """Builds the container image of a setup.
 
-This module names each layer and looks for it in the engine. `layers.py` makes the ones that are missing.
+This module names each layer and looks for it in the engine. `layer_maker.py` makes the ones that are missing.
 """
 
 from collections.abc import Callable, Sequence
