@@ -225,7 +225,7 @@ def _vendor_of(data: ExportData) -> Vendor | None:
     if data.base.root.vendor:
         return vendor_named(data.base.root.vendor)
     run = data.runs.representative
-    if run and run.devices:
+    if run and run.devices and run.devices[0].vendor:
         return vendor_named(run.devices[0].vendor)
     return vendor_named("amd")
 

@@ -10,13 +10,18 @@ import threading
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
 from reprofarm import BadInput
-from reprofarm.export.data import gather_export_data
+from reprofarm.export.contents import ExportContents
+from reprofarm.export.data import SetupRuns, gather_export_data
 from reprofarm.export.writing import write_export
+from reprofarm.hardware.devices import Device
 from reprofarm.store.answers import Bisections, StoredBisection
+from reprofarm.views.privacy import filter_for_export
 from tests.stand_in import make_host
 from tests.temp_workspace import ROOT
 
@@ -80,6 +85,17 @@ def test_device_flags_follow_the_vendor(workspace, out, no_engine, hardware, wan
     assert [flag for flag in wanted if flag not in script] == []
     assert unwanted not in script
     assert "--privileged" not in script
+
+
+def test_a_run_on_a_card_of_an_unknown_vendor_still_gives_device_flags(workspace, out, no_engine):
+    farm = workspace.farm()
+    data = gather_export_data(farm, workspace.scenario(hardware={"count": 1}))
+    card = Device(vendor=None, model=None, arch=None, vram_bytes=None, render="/dev/dri/renderD128", card=None)
+    run = SimpleNamespace(verdict="reproduced", devices=(card,))
+    data = replace(data, runs=SetupRuns((run,)))
+    files = ExportContents(data, filter_for_export(data.scenario, farm.workspace, farm.pool), []).files()
+    [script] = [file.content() for file in files if file.name == "run.sh"]
+    assert b"--device /dev/kfd" in script
 
 
 def test_no_secret_and_no_path_of_this_machine_is_exported(workspace, out, tmp_path, monkeypatch, no_engine):
