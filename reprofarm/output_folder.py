@@ -56,6 +56,7 @@ class FileRecord(ABC):
     """Tells the files that a task wrote into a folder from the user's."""
 
     task: str  # for messages
+    removes_first: bool  # whether the unwanted files go before the others are written, or after
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -78,7 +79,7 @@ class FileRecord(ABC):
 
 
 def update_folder(record: FileRecord, files: Sequence[OutputFile]) -> FolderChanges:
-    """Writes the files that have changed, in order, and then removes the task's files that are not wanted any more.
+    """Writes the files that have changed, in order, and removes the task's files that are not wanted any more.
 
     Raises BadInput, before it writes anything, if something of the user's is in the way. Lets an OSError pass.
     """
@@ -95,15 +96,29 @@ def update_folder(record: FileRecord, files: Sequence[OutputFile]) -> FolderChan
     if in_the_way:
         raise _overwrite_error(record, in_the_way)
 
-    for file in to_write:
-        (root / file.name).parent.mkdir(parents=True, exist_ok=True)
-        record.write(file)
-    unwanted = record.unwanted({file.name for file in files})
-    for name in unwanted:
-        (root / name).unlink(missing_ok=True)
+    if record.removes_first:
+        removed = _remove_unwanted(record, files)
+        _write_files(record, to_write)
+    else:
+        _write_files(record, to_write)
+        removed = _remove_unwanted(record, files)
     record.finish(files)
-    logger.debug("%s: wrote %d of %d files, and removed %d", root, len(to_write), len(files), len(unwanted))
-    return FolderChanges(len(to_write), len(unwanted))
+    logger.debug("%s: wrote %d of %d files, and removed %d", root, len(to_write), len(files), removed)
+    return FolderChanges(len(to_write), removed)
+
+
+def _write_files(record: FileRecord, files: Sequence[OutputFile]) -> None:
+    for file in files:
+        (record.root / file.name).parent.mkdir(parents=True, exist_ok=True)
+        record.write(file)
+
+
+def _remove_unwanted(record: FileRecord, wanted: Sequence[OutputFile]) -> int:
+    """Removes the task's own files that are not wanted, and returns how many."""
+    names = record.unwanted({file.name for file in wanted})
+    for name in names:
+        (record.root / name).unlink(missing_ok=True)
+    return len(names)
 
 
 def _state_of(record: FileRecord, file: OutputFile) -> FileState:
@@ -152,6 +167,7 @@ class Manifest(FileRecord):
     """
 
     task = "export"
+    removes_first = True  # on a disk that ignores case, an unwanted name may be that of a wanted file
 
     def __init__(self, root: Path) -> None:
         super().__init__(root)
@@ -219,6 +235,7 @@ class Seals(FileRecord):
     """
 
     task = "report"
+    removes_first = False  # a page may link to an unwanted one until it is written again
 
     def __init__(self, root: Path, page_folders: Sequence[str]) -> None:
         """Only pages in the subfolders `page_folders` are ever removed."""

@@ -85,3 +85,10 @@ def test_an_exported_file_may_change_its_kind(tmp_path):
     ]:
         update_folder(Manifest(tmp_path), [ready_file("a", b"same", kind)])
         assert is_of_kind(), kind
+
+
+def test_an_exported_file_stays_when_only_the_spelling_of_its_name_changes(tmp_path):
+    """`./a` and `a` are one file, as `Main.py` and `main.py` are on a disk that ignores case."""
+    update_folder(Manifest(tmp_path), [ready_file("./a", b"same")])
+    update_folder(Manifest(tmp_path), [ready_file("a", b"same")])
+    assert (tmp_path / "a").read_bytes() == b"same"
