@@ -9,6 +9,7 @@ import msgspec
 import pytest
 
 from reprofarm.export.data import gather_export_data
+from reprofarm.export.kit.drive import FAILED_AS_EXPECTED, CaseJudge, Ending
 from reprofarm.export.writing import write_export
 from reprofarm.logs.failures import find_failures, root_cause
 from reprofarm.scenario.schema import Bug, Expect
@@ -93,6 +94,32 @@ def test_an_export_notices_each_fixtures_failure_in_a_run_that_exits_0(workspace
             assert (verdict, code) == ("clean", 0), fixture.name
         else:  # the farm traces each command's exit code, and an export leaves a printed error to its reader
             assert code == 3, fixture.name
+
+
+# For each field of `Bug`: a bug that has it, and the exit code for a run that went well and does not show that bug.
+ABSENT_BUGS = {
+    "exception": ({"exception": "ValueError"}, 0),
+    "message": ({"message": "no kernel"}, 0),
+    "log": ({"log": "no kernel"}, 0),
+    "regex": ({"regex": "no k.rnel"}, 0),
+    "exit": ({"exit": 7}, 0),
+    "signal": ({"signal": "SIGSEGV"}, 0),
+    "status": ({"status": 500}, 0),
+    "reply": ({"reply": "degenerate"}, 3),
+    "min_share": ({"reply": "degenerate", "min_share": 0.5}, 3),
+    "metric": ({"metric": {"regex": "([0-9.]+) tokens", "below": 10, "above": None}}, 0),
+    "hang": ({"hang": True}, 0),
+}
+
+
+@pytest.mark.parametrize("field", Bug.__struct_fields__)
+def test_an_export_judges_every_condition(field):
+    """The judge passes over a condition that it does not know, and would then call any run a reproduction."""
+    assert field in ABSENT_BUGS, "judge the new condition in `CaseJudge._conditions`, and add a row for it here"
+    bug, code = ABSENT_BUGS[field]
+    assert field in bug
+    assert code != FAILED_AS_EXPECTED
+    assert CaseJudge({"failure": bug}, "50 tokens/s\n", Ending(0)).verdict()[0] == code
 
 
 def test_the_matcher_is_copied_whole_and_only_renamed(export, monkeypatch):
