@@ -26,7 +26,7 @@ class HttpAnswer(NamedTuple):
 def request(url: str, body: Any, seconds: float) -> Iterator[HttpAnswer]:
     """Sends a GET, or a POST if there is a body, which goes as JSON. Yields the answer.
 
-    Raises one of TROUBLES, and among those `socket.timeout` when the time is up.
+    Raises one of `HTTP_ERRORS`, and among those `socket.timeout` when the time is up.
     """
     deadline = time.monotonic() + seconds
     parts = urlsplit(url)
