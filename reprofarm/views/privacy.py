@@ -36,7 +36,8 @@ class PathReplacer:
         longest_first = sorted(self.replacements, key=len, reverse=True)
         alternatives = "|".join(map(re.escape, longest_first)) or "(?!)"
         start = "" if within_words else r"(?<![\w.-])"
-        self._pattern = re.compile(rf"{start}({alternatives})(?![\w-])(/?)")
+        slash = "" if within_words else "/?"  # within words, the next path may begin at that slash
+        self._pattern = re.compile(rf"{start}({alternatives})(?![\w-])({slash})")
 
     def replace(self, text: str) -> str:
         """Returns the text with each path replaced. One that is replaced by `.` makes the paths under it relative."""

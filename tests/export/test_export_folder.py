@@ -98,6 +98,13 @@ def test_a_run_on_a_card_of_an_unknown_vendor_still_gives_device_flags(workspace
     assert b"--device /dev/kfd" in script
 
 
+def test_a_path_of_this_machine_is_replaced_directly_after_another(workspace, no_engine):
+    workspace.pool(runners={"local": {"assets": {"lora": "/mnt/pool"}}})
+    farm = workspace.farm()
+    privacy = filter_for_export(farm.workspace.scenario(workspace.scenario()), farm.workspace, farm.pool)
+    assert privacy.text(f"/mnt/pool{workspace.root}/data") == "/REDACTED/REDACTED/data"
+
+
 def test_no_secret_and_no_path_of_this_machine_is_exported(workspace, out, tmp_path, monkeypatch, no_engine):
     monkeypatch.setenv("PIP_INDEX_URL", "http://me:index-password@127.0.0.1:1/simple")
     workspace.pool(
