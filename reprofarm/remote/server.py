@@ -16,7 +16,7 @@ import sys
 import threading
 import time
 import traceback
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 from reprofarm.hardware.host import THIS_HOST
@@ -47,7 +47,16 @@ class HelperServer:
         for ending_signal in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(ending_signal, lambda *_: self._exit(1))
         threading.Thread(target=self._exit_after_silence, daemon=True).start()
-        self._multiplexer.send(HELLO, 0, _encode(self._greeting()))
+        try:
+            self._multiplexer.send(HELLO, 0, _encode(self._greeting()))
+            self._handle_frames()
+        except Exception:  # noqa: BLE001 - whatever went wrong, the containers must end before the leases do
+            with suppress(OSError):  # standard error may have ended with the connection
+                traceback.print_exc()
+            self._exit(1)
+        self._exit(0)
+
+    def _handle_frames(self) -> None:
         for kind, number, payload in self._multiplexer.receive():
             self._silent_seconds = 0
             if kind == CALL:
@@ -56,7 +65,6 @@ class HelperServer:
                 self._open_stream(number)
             elif kind == DATA:
                 self._record_new_container(payload)
-        self._exit(0)
 
     def _greeting(self) -> "dict[str, str]":
         return {

@@ -77,11 +77,14 @@ class LocalHelpers:
         cleanup.callback(self.engine.shutdown)
         cleanup.callback(self.engine.stopped.set)
 
-    def connect(self, *, engine="engine", silence_seconds=GIVE_UP_SECONDS, login_script=":"):
+    def connect(self, *, engine="engine", silence_seconds=GIVE_UP_SECONDS, login_script=":", input_sockets=None):
         """The helper has no locale, as in a Slurm job."""
         command = ["/bin/sh", "-c", f'{login_script}; exec "$@"', "sh", self.python, *PYTHON_ARGUMENTS]
         environment = {"REPROFARM_LEASE_DIR": os.environ["REPROFARM_LEASE_DIR"]}
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+        stdin = input_sockets[1] if input_sockets else subprocess.PIPE
+        self.process = subprocess.Popen(command, stdin=stdin, stdout=subprocess.PIPE, env=environment)
+        if input_sockets:
+            self.process.stdin = input_sockets[0].makefile("wb")
         self.cleanup.callback(self.process.wait)
         self.cleanup.callback(self.process.kill)
         connection = Connection(
@@ -254,6 +257,18 @@ def test_a_helper_that_hears_nothing_removes_the_farms_containers_and_ends(helpe
     assert [request.split()[1] for request in helpers.engine.requests if "DELETE" in request] == [
         "/containers/own?force=1&v=1"
     ]
+
+
+def test_a_helper_whose_input_is_reset_removes_the_farms_containers(helpers):
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        theirs.sendall(b"unread")  # so that closing our end resets the connection
+        connection = helpers.connect(input_sockets=(ours, theirs))
+    helpers.stream(f"POST /v1.41/containers/create?name={OWN_CONTAINER} HTTP/1.1\r\n")
+    wait_until(lambda: any("create" in request for request in helpers.engine.requests))
+    connection.close()
+    assert helpers.process.wait(GIVE_UP_SECONDS) == 1
+    assert "DELETE /containers/own?force=1&v=1 HTTP/1.1" in helpers.engine.requests
 
 
 def test_each_call_is_logged_but_not_each_repeat(helpers, caplog):
