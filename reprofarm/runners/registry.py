@@ -15,5 +15,6 @@ logger = get_logger(__name__)
 def make_runner(config: RunnerConfig, pool: Pool, workspace_images: Path, progress: Progress) -> Runner:
     """Returns a new runner of the class that `ENGINES` names for the config's engine. Contacts nothing."""
     runner_class: type[Runner] = pkgutil.resolve_name(ENGINES[config.engine].runner_class)
+    runner = runner_class(config, pool, workspace_images, progress)  # it refuses an ssh:// address with a password
     logger.debug("the runner %s is a %s, with the host %s", config.name, runner_class.__name__, config.host)
-    return runner_class(config, pool, workspace_images, progress)
+    return runner

@@ -7,7 +7,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from reprofarm.errors import BadInput
+from reprofarm.progress import Progress
 from reprofarm.runners.kubernetes.api import ApiFault, KubernetesApi
+from reprofarm.runners.registry import make_runner
+from reprofarm.scenario.pool import Pool, RunnerConfig
 from reprofarm.scenario.pool_engines import KubernetesSettings
 
 TOKEN = "token-of-the-test"
@@ -23,6 +27,13 @@ def test_the_settings_of_the_container_or_the_sandbox_are_shown(workspace, backe
     workspace.scenario(hardware={"model": "K100_AI"}, shm="300m", network="none")
     assert backend.repro("hygon").verdict == "clean"
     assert any("/dev/mkfd" in message and str(300 * 2**20) in message for message in log.messages)
+
+
+def test_an_ssh_address_with_a_password_is_not_shown(tmp_path, log):
+    config = RunnerConfig(name="far", engine="docker", host="ssh://me:open sesame@far.invalid")
+    with pytest.raises(BadInput):
+        make_runner(config, Pool(runners=(config,)), tmp_path, Progress())
+    assert "sesame" not in log.text
 
 
 class RefusingServer(BaseHTTPRequestHandler):
