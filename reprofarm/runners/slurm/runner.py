@@ -37,7 +37,7 @@ class SlurmRunner(Runner):
 
     def __init__(self, config: RunnerConfig, pool: Pool, workspace_images: Path, progress: Progress) -> None:
         super().__init__(config, pool, workspace_images, progress)
-        self._settings = config.settings if isinstance(config.settings, SlurmSettings) else SlurmSettings()
+        self._settings = config.settings_as(SlurmSettings)
         self.build_engine = building_engine(pool)
         self.builder = ImageBuilder(self.build_engine, pool, workspace_images, progress, config.grants)
         self._images = NodeImages(self.build_engine, self._settings.image_folder, pool.registry, progress)
