@@ -3,7 +3,6 @@
 import os
 import time
 from datetime import UTC, datetime
-from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -70,7 +69,7 @@ class Trial:
         as_run = with_change(setup, change)
         self.environment, models, self.files = self._build(as_run, files)
         self._unreported_build_seconds = time.monotonic() - started
-        _remember_secrets(scenario.folder, self.files.digest)
+        _remember_secrets(scenario.folder)  # again, since the files may have been edited during the build
         logger.debug("%s has the environment %s", self, self.environment.image)
 
         origin = digest(os.fsencode(farm.workspace.root.resolve()), self.files.digest, runner.config.stand_in_root)
@@ -101,7 +100,6 @@ class Trial:
             digest_before = own_files_digest(folder)
             if required_files and required_files.digest != digest_before:
                 break
-            _remember_secrets(folder, digest_before)
             environment, models = self._prepare()
             files = read_files(folder)
             if files.digest == digest_before:
@@ -112,6 +110,7 @@ class Trial:
         raise FarmFault("the scenario's files, which its build steps read, were edited meanwhile", hint="run it again")
 
     def _prepare(self) -> tuple[Environment, dict[str, FetchedAsset]]:
+        _remember_secrets(self.scenario.folder)
         environment = self.runner.prepare(self.scenario, self.setup, self.change)
         models = self.runner.fetch_models(self.scenario, self.setup, self.change)
         return environment, models
@@ -275,7 +274,7 @@ def store_unstarted_run(
     """Stores and returns a `blocked` or `error` result for a setup that could not be placed or built."""
     result = _new_result(farm, scenario, setup, change)
     files = read_files(scenario.folder)
-    _remember_secrets(scenario.folder, files.digest)
+    _remember_secrets(scenario.folder)
     inputs = read_run_inputs(farm.workspace, farm.pool, scenario, setup, change, files.digest, None)
     result = replace(_with_error(result, error), inputs=inputs)
     with farm.results.draft(result.id, scenario, files) as folder:
@@ -283,9 +282,8 @@ def store_unstarted_run(
     return result
 
 
-@cache
-def _remember_secrets(folder: Path, files_digest: str) -> None:
-    """Keeps the secrets in a scenario's files out of all output. The digest makes this one scan for each version."""
+def _remember_secrets(folder: Path) -> None:
+    """Keeps the secrets in a scenario's files out of all output. The redactor searches each text only once."""
     remember(secrets_of_files(folder))
 
 

@@ -9,7 +9,8 @@ from collections import namedtuple
 
 import pytest
 
-from reprofarm import VERSION
+from reprofarm import VERSION, repro
+from reprofarm.errors import Blocked
 from reprofarm.verbose import get_logger
 from tests.temp_workspace import ROOT
 
@@ -86,3 +87,18 @@ def test_a_named_tuple_keeps_the_field_name_that_shows_its_secret(caplog):
     with caplog.at_level(logging.DEBUG, "reprofarm"):
         get_logger("reprofarm.tested").debug("signing in with %s", login)
     assert caplog.messages == ["signing in with {'user': 'me', 'password': 'REDACTED'}"]
+
+
+def test_a_secret_of_a_scenarios_file_is_known_while_its_packages_are_installed(workspace, monkeypatch, caplog):
+    secret = f"of-the-file-{workspace.salt}"
+    name = workspace.scenario(files={"login.env": f"DB_PASSWORD={secret}\n"})
+
+    def prepare(*_):
+        get_logger("reprofarm.tested").debug("the index refused %s", secret)
+        raise Blocked("it does not install")
+
+    farm = workspace.farm()
+    monkeypatch.setattr(farm.runners("local")[0], "prepare", prepare)
+    with caplog.at_level(logging.DEBUG, "reprofarm"):
+        repro(farm, name, runner="local")
+    assert "the index refused REDACTED" in caplog.messages
