@@ -39,6 +39,8 @@ class _StderrHandler(logging.Handler):
         text = self.format(record).replace("\n", "\n    ") + "\n"
         # Looked up each time: while the matrix's table is live, rich replaces it with a stream that prints above it.
         stream = sys.stderr
+        if stream is None:  # the program was started with standard error closed
+            return
         try:
             if stream.isatty() and os.environ.get("TERM") != "dumb":
                 text = _ERASE_LINE + text  # the progress line draws itself again below

@@ -102,3 +102,8 @@ def test_a_secret_of_a_scenarios_file_is_known_while_its_packages_are_installed(
     with caplog.at_level(logging.DEBUG, "reprofarm"):
         repro(farm, name, runner="local")
     assert "the index refused REDACTED" in caplog.messages
+
+
+def test_a_closed_standard_error_does_not_change_the_answer(workspace):
+    command = ["sh", "-c", 'exec "$@" 2>&-', "sh", sys.executable, ROOT / "tasks.py", "list", "--verbose"]
+    assert subprocess.run(command, cwd=workspace.root, stdout=subprocess.DEVNULL).returncode == 0
