@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 # Many images set PYTHONDONTWRITEBYTECODE, under which a checkout would be compiled again for every command.
 sys.dont_write_bytecode = False
@@ -89,7 +89,10 @@ def as_invoke_task(task: TaskDefinition) -> Task[Any]:
     def body(*positional: Any, **keywords: Any) -> None:
         arguments = signature.bind(*positional, **keywords).arguments
         del arguments["context"]
-        exit_code = program.run_task(task, arguments)
+        try:
+            exit_code = program.run_task(task, arguments)
+        except SystemExit as error:  # the task's error has been printed, and must not end the tool that called it
+            raise Exit(code=cast(int, error.code)) from error
         if exit_code:
             raise Exit(code=exit_code)
 

@@ -109,3 +109,19 @@ def test_invokes_own_api_finds_the_tasks_and_runs_one(workspace):
     done = subprocess.run([sys.executable, "-c", code, "show", workspace.scenario()], cwd=ROOT, capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")
     assert b"A test" in done.stdout
+
+
+def test_through_invokes_own_api_an_error_raises_its_exit(workspace):
+    code = f"""
+import sys
+sys.path.insert(0, {str(ROOT)!r})
+from invoke import Context, Exit
+from tasks import namespace
+namespace["check"](Context())
+try:
+    namespace["show"](Context(), "absent")
+except Exit as ending:
+    print("exit", ending.code)
+"""
+    called = subprocess.run([sys.executable, "-c", code], cwd=workspace.root, capture_output=True, text=True)
+    assert (called.returncode, called.stdout) == (0, "0 valid\nexit 2\n")
