@@ -208,6 +208,10 @@ class Runner(ABC):
         """Returns why this runner could never run the setup, as a phrase that follows its name. Fetches nothing."""
         return self.missing_hardware(setup) or self.missing_permission(setup)
 
+    def obstacle(self, setup: Setup) -> str | None:
+        """Returns `why_unsupported`. Programs written for version 0.2 call it on the runners of `Farm.runners`."""
+        return self.why_unsupported(setup)
+
     def missing_hardware(self, setup: Setup) -> str | None:
         """Returns what the runner has instead of the setup's hardware, or None if it has that hardware."""
         if setup.hardware is None:

@@ -79,3 +79,11 @@ def test_the_exported_names_keep_their_parameters_and_members():
 def test_a_schema_keeps_its_keys_and_their_types(workspace, kind):
     facts = values(workspace.cli("schema", kind).json, kind)
     assert_kept(f"{kind}-schema", {fact for fact in facts if not PROSE.search(fact)})
+
+
+def test_a_program_can_still_ask_a_runner_for_its_obstacle(workspace):
+    workspace.pool(runners={"bare": {"stand_in_root": str(workspace.root)}})
+    farm = workspace.farm()
+    [setup] = farm.workspace.scenario(workspace.scenario(hardware={"model": "MI308X"})).setups
+    [runner] = farm.runners()
+    assert runner.obstacle(setup) == runner.why_unsupported(setup) is not None
