@@ -1,6 +1,5 @@
 """A workspace with its pool and its results. Every study starts from one."""
 
-import os
 import threading
 from functools import cached_property
 
@@ -63,9 +62,7 @@ class Farm:
 
     @cached_property
     def _has_pool_file(self) -> bool:
-        if os.environ.get("REPROFARM_POOL"):
-            return True
-        return any(os.path.lexists(self.workspace.root / name) for name in ("pool.yaml", "pool.yml"))
+        return self.workspace.pool_file() is not None
 
     @cached_property
     def _all_configs(self) -> tuple[RunnerConfig, ...]:
