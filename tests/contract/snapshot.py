@@ -15,7 +15,8 @@ def assert_kept(name, facts):
         promised |= set(facts)
         file.write_text("".join(f"{fact}\n" for fact in sorted(promised)), "utf-8")
     assert promised, f"there is no snapshot {file.name}"
-    assert sorted(promised - set(facts)) == []
+    lost = sorted(promised - set(facts))
+    assert not lost, "\n".join([f"these facts of {file.name} no longer hold:", *lost])
 
 
 def leaves(content, path):
