@@ -62,8 +62,10 @@ COMMANDS = [
     "init another",
     "completion bash",
 ]
-# These differ from one machine, or one run, to the next.
-VARYING = re.compile(r"\.(packages|removed\[\]|devices\[\]|drivers|notes\[\]|warnings\[\])\.|^runners.*\[\]\.nodes")
+# What these hold differs from one machine, or one run, to the next. Only the key itself is a fact.
+VARYING = re.compile(r"\.(packages|removed|devices|drivers|notes|warnings|nodes)(?=[.\[])")
+# `gc` lists these stores only if something else has filled them.
+OCCASIONAL_STORES = {f'gc --preview: .stores[].kind = "{kind}"' for kind in ("caches", "models", "venvs")}
 # These are the same everywhere. The digests among them name caches, and decide what may be reused.
 FIXED = re.compile(
     r"\.(verdict|expected|status|format|culprits\[\]|fingerprint|type|kind|first_bad|last_good|last_bad|first_good)$"
@@ -106,9 +108,11 @@ def facts_of(content, label):
     """Returns each key of parsed JSON, and the values that are the same everywhere."""
     facts = set()
     for path, value in leaves(content, label):
-        if FIXED.search(path):
+        if varying := VARYING.search(path):
+            facts.add(path[: varying.end()])
+        elif FIXED.search(path):
             facts |= values(value, path)
-        elif not VARYING.search(path):
+        else:
             facts.add(path.removesuffix("[]"))
     return facts
 
@@ -138,7 +142,7 @@ def test_each_task_keeps_its_answer_and_what_it_stores(case):
     runs = case.farm().results.ids()
     facts |= facts_of(case.cli("diff", runs[0], runs[2], "--json").json, "diff: ")
     facts |= facts_of(case.cli("doctor", "--json").json, "doctor: ")
-    assert_kept("answers", facts)
+    assert_kept("answers", facts - OCCASIONAL_STORES)
     assert_kept("stored", stored_facts(case.root))
 
 
