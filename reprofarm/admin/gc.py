@@ -233,7 +233,7 @@ def _trim_cache_volumes(
     created = {volume["Name"]: volume["CreatedAt"] for volume in listed if in_scope(_scenario_of(volume))}
     if not created:
         return Trimmed()  # measuring walks through all that the engine holds
-    volumes = [volume for volume in engine.api.df()["Volumes"] or () if volume["Name"] in created]
+    volumes = [volume for volume in engine.measured_volumes() if volume["Name"] in created]
     is_over_budget = sum(volume["UsageData"]["Size"] for volume in volumes) > budget
     caches = []
     for volume in volumes:

@@ -6,6 +6,7 @@ The docker package takes long to import, so it is imported only where it is used
 import os
 import socket
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -28,6 +29,7 @@ _DEFAULT_ADDRESS = "unix:///var/run/docker.sock"
 _REQUEST_SECONDS = 3600
 _FIRST_REQUEST_SECONDS = 10
 _PROBE_SECONDS = 3
+_MEASURING_WAIT_SECONDS = 600
 
 Image = dict[str, Any]  # as `docker image inspect` gives it
 
@@ -39,6 +41,7 @@ class DockerEngine:
         """`host` is an address as in DOCKER_HOST, which is the default. `name` takes its place in messages."""
         self.host = host or os.environ.get("DOCKER_HOST") or None
         self._name = name or self.host
+        self._is_from_pool = host is not None
         self._api: APIClient | None = None
         self._connecting = threading.Lock()
 
@@ -75,6 +78,20 @@ class DockerEngine:
         """Returns the description of an image that the engine is known to have."""
         return dict(self.api.inspect_image(reference))
 
+    def measured_volumes(self) -> list[dict[str, Any]]:
+        """Returns every volume with its `UsageData`. The engine measures for one client at a time, so this may wait."""
+        from docker.errors import APIError
+
+        deadline = time.monotonic() + _MEASURING_WAIT_SECONDS
+        while True:
+            try:
+                return list(self.api.df()["Volumes"] or ())
+            except APIError as error:
+                is_busy = "already running" in str(error.explanation)
+                if not is_busy or time.monotonic() > deadline:
+                    raise
+            time.sleep(1)
+
     def remove_container(self, container: str) -> None:
         """Removes a container and waits until it is gone, also when the engine is already removing it."""
         from docker.errors import APIError, NotFound
@@ -102,6 +119,8 @@ class DockerEngine:
                 reason = f"this user may not use the Docker engine {place}"
                 raise FarmFault(reason, hint="join the `docker` group and log in again") from error
             reason = f"no Docker engine answers {place}"
+            if self._is_from_pool:
+                raise FarmFault(reason, hint="start it, or correct the runner's `host` in pool.yaml") from error
             raise FarmFault(reason, hint="start it, or point DOCKER_HOST at one") from error
         api.timeout = _REQUEST_SECONDS
         api.trust_env = not self.is_local  # a socket has no proxy, and looking for one is a third of each call

@@ -43,6 +43,7 @@ def test_each_fault_has_a_hint_and_no_password_is_shown(workspace, index, no_eng
     }
     assert (output.code, faults.keys()) == (1, {(None, "index"), ("local", "engine"), ("far", "engine")})
     assert ("login" in faults[None, "index"], "DOCKER_HOST" in faults["local", "engine"]) == (True, True)
+    assert "`host` in pool.yaml" in faults["far", "engine"]
     assert PASSWORD not in output.out + output.err
 
 

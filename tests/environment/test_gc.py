@@ -2,6 +2,7 @@
 
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from gc import collect as collect_garbage
 
@@ -9,6 +10,7 @@ import pytest
 
 from reprofarm.admin import gc as gc_module
 from reprofarm.admin.gc import Budgets, Scope, gc
+from reprofarm.containers.client import DockerEngine
 from reprofarm.containers.container import await_background
 from reprofarm.containers.layer import archive_of, load_layer
 from reprofarm.environment.images import container_session
@@ -174,3 +176,15 @@ def test_a_pool_of_only_a_cluster_has_its_builders_images_trimmed(workspace, eng
     finally:
         if engine.image(image):
             engine.api.remove_image(image)
+
+
+@pytest.mark.slow
+def test_several_clients_can_measure_the_engine_at_once(engine):
+    name = engine.api.create_volume()["Name"]
+    try:
+        with ThreadPoolExecutor(4) as threads:
+            measurements = [threads.submit(DockerEngine().measured_volumes) for _ in range(4)]
+        for measurement in measurements:
+            assert name in [volume["Name"] for volume in measurement.result()]
+    finally:
+        engine.api.remove_volume(name)

@@ -174,7 +174,7 @@ def trim_uv_volume(engine: DockerEngine, name: str, budget: int, preview: bool) 
     volumes = engine.api.volumes({"label": LABEL})["Volumes"] or ()
     if not any(volume["Name"] == name for volume in volumes):
         return Trimmed()
-    usage = next(volume["UsageData"] for volume in engine.api.df()["Volumes"] if volume["Name"] == name)
+    usage = next(volume["UsageData"] for volume in engine.measured_volumes() if volume["Name"] == name)
     size = usage["Size"]
     if size <= budget:
         return Trimmed(size)
