@@ -1,6 +1,6 @@
 """The vendors and their cards, as data: what discovery, hardware requests and a container's devices go by.
 
-To add a card, add one `Product` to its vendor below. Nothing else is needed for a scenario to ask for it and run on it.
+To add a card, add one `Product` to its vendor below. A scenario can then ask for it, and `capture` knows its name.
 
 To add a vendor whose driver uses KFD, as AMD's and Hygon's do, add one `Vendor` to VENDORS. That is enough to run on a
 local, SSH or Slurm machine. What else knows about vendors is not in this file:
@@ -62,7 +62,8 @@ class Vendor(Value, frozen=True):
     driver_files: tuple[str, ...]  # the first of these that exists holds the driver's version
     tools: tuple[str, ...]  # programs that list the devices; one checks them before a run, if the image has it
     brand_words: tuple[str, ...] = ()  # words in lower case that name the vendor, and are ignored in a model's name
-    # The arch for each of KFD's `gfx_target_version` values that does not follow the usual formula.
+    # The arch for each of KFD's `gfx_target_version` values that does not follow the usual rule.
+    # By that rule each pair of digits gives one hex digit: 90402 is gfx942, and 90010 is gfx90a.
     arch_exceptions: dict[int, str] = field(default_factory=dict)
     control_node: str = KFD  # the device file that every run needs, besides those of its own devices
     extra_nodes: tuple[str, ...] = ()  # more device files that a container gets; a missing one is only a warning

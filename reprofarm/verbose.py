@@ -57,6 +57,23 @@ def _with_field_names(argument: object) -> object:
     return argument
 
 
+def _describe_causes(error: BaseException) -> str:
+    """Returns a line for an error and for each of its causes, with the place that raised it.
+
+    Whole tracebacks would bury the log, and make an expected error look like a crash.
+    """
+    lines = []
+    link: traceback.TracebackException | None = traceback.TracebackException.from_exception(error, lookup_lines=False)
+    while link is not None:
+        line = "".join(link.format_exception_only()).rstrip()
+        if link.stack:
+            line += f" (raised at {link.stack[-1].filename}:{link.stack[-1].lineno})"
+        lines.append(line)
+        context = None if link.__suppress_context__ else link.__context__
+        link = link.__cause__ or context
+    return "\ncaused by ".join(lines)
+
+
 def _remove_secrets(record: logging.LogRecord) -> bool:
     """Replaces a record's message, arguments and exception with their redacted text."""
     redactor = output_redactor()
@@ -70,7 +87,7 @@ def _remove_secrets(record: logging.LogRecord) -> bool:
     except (TypeError, ValueError, KeyError):
         message = f"{record.msg} (the log call's arguments do not fit: {record.args})"
     if record.exc_info and record.exc_info[1] is not None:
-        message += "\n" + "".join(traceback.format_exception(record.exc_info[1])).rstrip()
+        message += "\n" + _describe_causes(record.exc_info[1])
     # Control codes go first, since one inside a secret would hide it.
     record.msg = redactor.text(without_control_codes(message))
     record.args = None

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ class Model(NamedTuple):
 
     vendor_id: int
     device_id: int
-    gfx_target_version: int
+    gfx_target_version: int  # each pair of digits gives one hex digit of the arch: 90402 is gfx942
     vram_mib: int
 
 
@@ -130,3 +131,10 @@ def _make_node(file: Path) -> None:
     except PermissionError as error:
         pytest.skip(f"stand-in device nodes need mknod and chown, which are not permitted here ({error.strerror})")
     file.chmod(0o660)
+
+
+if __name__ == "__main__":
+    known = [*MODELS, *NVIDIA_MODELS]
+    if len(sys.argv) < 3 or Path(sys.argv[1]).exists() or not set(sys.argv[2:]).issubset(known):
+        sys.exit(f"usage: python -m tests.stand_in NEW_FOLDER MODEL...\nThe models are {', '.join(known)}.")
+    make_host(Path(sys.argv[1]), *sys.argv[2:])

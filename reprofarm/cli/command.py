@@ -17,6 +17,8 @@ in program.py. A task imports what it needs when it starts, so that no task wait
 import argparse
 import inspect
 import os
+import shlex
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -137,6 +139,14 @@ def read_input(file: str, limit: int, what: str) -> str:
 def absolute_path(argument: str) -> Path:
     """Returns the absolute path that an argument names. A shell leaves the `~` in `--out=~/site` unexpanded."""
     return Path(os.path.abspath(os.path.expanduser(argument)))
+
+
+def checkout_launcher() -> str | None:
+    """Returns the whole path of `./invoke`, quoted for a shell. None if the installed `reprofarm` was started."""
+    started = Path(sys.argv[0])
+    if started.name != "tasks.py":
+        return None
+    return shlex.quote(str(started.resolve().with_name("invoke")))
 
 
 def _flag_options(parameter: inspect.Parameter) -> dict[str, Any]:

@@ -6,14 +6,13 @@ import os
 import shlex
 import sys
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any, NoReturn
 
 from argcomplete.completers import SuppressCompleter
 from argcomplete.finders import CompletionFinder
 from argcomplete.shell_integration import shellcode
 
-from reprofarm.cli.command import COMMON_FLAGS, TaskDefinition
+from reprofarm.cli.command import COMMON_FLAGS, TaskDefinition, checkout_launcher
 from reprofarm.errors import BadInput
 from reprofarm.scenario.workspace import Workspace
 
@@ -26,12 +25,11 @@ def script_for(shell: str) -> str:
     """Returns the script that makes a shell complete `reprofarm`, or this checkout's `./invoke` if that is running."""
     if shell not in _SHELLS:
         raise BadInput("there is completion for bash, zsh and fish", hint="name one")
-    started = Path(sys.argv[0])
-    if started.name != "tasks.py":
+    launcher = checkout_launcher()
+    if launcher is None:
         return shellcode(["reprofarm"], shell=shell, argcomplete_script="reprofarm")
 
     # A tab must not run whatever ./invoke another folder has, so the script names this one by its whole path.
-    launcher = shlex.quote(str(started.resolve().with_name("invoke")))
     if shell == "fish":
         return shellcode(["invoke"], shell=shell, argcomplete_script=launcher)
     # For these two, argcomplete would not quote a path, and would make it a part of a function's name.

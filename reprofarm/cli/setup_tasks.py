@@ -4,7 +4,16 @@ import os
 from functools import partial
 from pathlib import Path
 
-from reprofarm.cli.command import ANOTHER_ANSWER, HOPED_FOR, NO_ANSWER, Answer, absolute_path, command, open_farm
+from reprofarm.cli.command import (
+    ANOTHER_ANSWER,
+    HOPED_FOR,
+    NO_ANSWER,
+    Answer,
+    absolute_path,
+    checkout_launcher,
+    command,
+    open_farm,
+)
 from reprofarm.errors import BadInput
 from reprofarm.scenario.values import parse_flag, parse_size
 from reprofarm.views.terminal import field, say
@@ -142,7 +151,8 @@ def init(folder: str = ".") -> Answer:
         say(f"The workspace is {workspace.path}")
         field("created", *workspace.created)
         field("kept", *workspace.kept)
-        say("In it, try `reprofarm doctor` and `reprofarm repro scenario-004`.")
+        program = checkout_launcher() or "reprofarm"
+        say(f"In it, try `{program} doctor` and `{program} repro scenario-004`.")
 
     return Answer(workspace, show)
 

@@ -38,6 +38,8 @@ def discover(root: Path = Path("/")) -> Machine:
     root = root.resolve()
     kfd_cards: dict[str, Card] = {}
     notes: list[str] = []
+    if not root.is_dir():
+        notes.append(f"Its `stand_in_root` is not a folder: {root}")
     for folder in _node_folders(root):
         try:
             _add_node(kfd_cards, root, folder)

@@ -17,7 +17,7 @@ from reprofarm.intake.mentions import (
 )
 from reprofarm.intake.report_text import ReportText, TextMatch
 from reprofarm.scenario.schema import Hardware
-from reprofarm.vendors import same_model
+from reprofarm.vendors import VENDORS, same_model
 
 _TM = r"(?: ?\(TM\)|™)?"
 _RADEON_SUFFIX = r"(?: ?(?:XTX|XT|GRE|[MS])\b)"
@@ -27,7 +27,7 @@ _NVIDIA_SUFFIX = (
     r"|(?:Workstation|Server) Edition)\b)*"
 )
 # Vendor -> patterns for the names of its cards. The group `model` is the name without brand words.
-_CARD_NAMES = {
+_NAME_PATTERNS = {
     # "K100_AI", "Z100L", "BW1000"
     "hygon": (r"(?P<model>K100(?:[ _-]?AI)?|K500SM(?:_AI)?|Z100(?:L|SM)?|BW ?(?:1[0-9]{2,3}|200|3000)|(?<=CU )BW)",),
     "amd": (
@@ -53,6 +53,30 @@ _CARD_NAMES = {
         r"|[12]0[678]0 ?Ti|[345]0[6-9]0(?:Ti|D)?|2080|(?-i:A[134]0|L4|T4|P40))" + _NVIDIA_SUFFIX,
     ),
 }
+
+
+def _models_without_a_pattern() -> dict[str, str]:
+    """Returns each model of vendors.py that no pattern above covers, with its vendor, so that a new card needs none."""
+    models = {}
+    for vendor in VENDORS:
+        patterns = _NAME_PATTERNS.get(vendor.name, ())
+        for product in vendor.products:
+            is_covered = any(re.fullmatch(pattern, product.model, re.IGNORECASE) for pattern in patterns)
+            # A name without a digit, such as "BW", could be any word.
+            if re.search(r"\d", product.model) and not is_covered:
+                models[product.model.upper()] = vendor.name
+    return models
+
+
+def _all_card_names() -> dict[str, tuple[str, ...]]:
+    names: dict[str, tuple[str, ...]] = dict(_NAME_PATTERNS)
+    for model, vendor in _OTHER_MODELS.items():
+        names[vendor] = (*names.get(vendor, ()), f"(?P<model>{re.escape(model)})")
+    return names
+
+
+_OTHER_MODELS = _models_without_a_pattern()
+_CARD_NAMES = _all_card_names()
 # In front of a card's name, a tool's label: "GPU 0: ", "Marketing Name: ".
 _TOOL_LABEL = re.compile(r"(?:GPU models and configuration|GPU ?[\d,]+|Device \d+|Marketing Name|Card [Ss]eries) *: *$")
 # In front of a card's name, a program's log: "ggml_vulkan: 0 = ", "device_name=".
@@ -171,7 +195,7 @@ def _weigh_card(found: TextMatch) -> Mention | None:
     """Weighs a match of a card's name by its surroundings. Returns None if it is probably no card."""
     name = found.match[0]
     model = found.match["model"]
-    if re.match(r"(?i)mi|[kz]100|bw", model):
+    if re.match(r"(?i)mi|[kz]100|bw", model) or model.upper() in _OTHER_MODELS:
         name = name.replace(model, model.upper())
     if _TOOL_LABEL.search(found.before):
         return Mention(name, found.line, MEASURED)

@@ -2,7 +2,7 @@
 
 A field has the name of its key in scenario.yaml, unless its class says otherwise. These values are stored with each
 result and go into cache keys. So never rename or reorder a field, and add a new one last, with a default.
-`conditions.py` lists the steps for adding a condition to `Bug`.
+CONTRIBUTING.md lists the steps for adding a condition to `Bug`.
 """
 
 from datetime import datetime
@@ -59,7 +59,7 @@ class Metric(Value, frozen=True):
 class Bug(Value, frozen=True, omit_defaults=True):
     """The conditions of `expect.bug`. A run reproduces the bug when all that are given hold.
 
-    Each field is one condition, and its default means "not given". To add one, follow the steps in `conditions.py`.
+    Each field is one condition, and its default means "not given". To add one, follow CONTRIBUTING.md.
 
     Attributes:
         exception: An error of this class is in one of the log's chains of errors.

@@ -65,7 +65,7 @@ class Evidence(Value, frozen=True):
 
     ended_by: Ending
     exit_code: int | None = None  # as a shell gives it, 128+N for signal N; None when the agent ended the run
-    seconds: float = 0
+    seconds: float = 0  # from the launch to the end, with a server's start and any pause
     judged_bytes: int = 0  # the log's length when the agent began to end the run
     dropped_bytes: int = 0  # left out of the middle of a very long log
     oom_kills: int = 0

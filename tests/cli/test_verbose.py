@@ -3,6 +3,7 @@
 import logging
 import os
 import pty
+import re
 import subprocess
 import sys
 from collections import namedtuple
@@ -34,10 +35,10 @@ def test_the_log_opens_with_the_context_and_leaves_the_answer_alone(workspace, w
     assert pool.endswith(f"pool file: {workspace.root}/pool.yaml")
 
 
-def test_an_error_is_logged_with_its_traceback(workspace):
+def test_an_error_is_logged_with_the_place_that_raised_it(workspace):
     output = workspace.cli("show", "absent", "--verbose")
     assert output.code == 2
-    assert "Traceback" in output.err
+    assert re.search(r"BadInput: no scenario is named .* \(raised at .*workspace.py:\d+\)", output.err)
     assert output.err.splitlines()[-1].startswith("error: no scenario is named")
 
 

@@ -178,3 +178,7 @@ def test_drivers(tmp_path):
     (tmp_path / "sys/module/hycu").rename(tmp_path / "sys/module/hydcu")
     (tmp_path / "sys/module/amdgpu/version").unlink()
     assert discover(tmp_path).drivers == {"hygon": "6.2.18"}
+
+
+def test_a_stand_in_root_that_is_not_there_is_named(tmp_path):
+    assert discover(tmp_path / "typo").notes == (f"Its `stand_in_root` is not a folder: {tmp_path}/typo",)
