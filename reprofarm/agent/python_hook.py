@@ -8,13 +8,14 @@ find a file of the scenario's, or change what the program later imports.
 from __future__ import annotations
 
 import atexit
+import io
 import os
 import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
-    from types import FrameType
+    from types import FrameType, TracebackType
     from typing import Any, Sequence
 
 TRACE_VARIABLE = "REPROFARM_TRACE"
@@ -131,9 +132,7 @@ def _record_end(trace: str, variables: list[str]) -> None:
     frames = getattr(sys, "last_traceback", None)
     # pytest and consoles keep handled errors there too, but those did not rise to the main module.
     if error is not None and (frames is None or _is_the_main_module(frames.tb_frame)):
-        import traceback
-
-        text = "".join(traceback.format_exception(type(error), error, frames))
+        text = _printed_traceback(error, frames)
         _record(trace, "failed", _program(), type(error).__name__, "1", text[-_LONGEST_TRACEBACK:])
         return
     for frame, instruction, code, error_name in _exits:
@@ -142,6 +141,18 @@ def _record_end(trace: str, variables: list[str]) -> None:
             _record(trace, "failed", _program(), error_name, str(code), "")
             return
     _record(trace, "finished")
+
+
+def _printed_traceback(error: BaseException, frames: TracebackType | None) -> str:
+    """Returns an error as Python itself prints it. The `traceback` module would have to be imported first."""
+    stderr = sys.stderr
+    printed = io.StringIO()
+    sys.stderr = printed
+    try:
+        sys.__excepthook__(type(error), error, frames)
+    finally:
+        sys.stderr = stderr
+    return printed.getvalue()
 
 
 def _program() -> str:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from reprofarm.intake.report_text import ReportText, TextMatch
 from reprofarm.logs.failures import LoggedFailure, root_cause
-from reprofarm.logs.fingerprint import fingerprint, stable_stretches, undecorated
+from reprofarm.logs.fingerprint import fingerprint, stable_stretches
+from reprofarm.logs.lines import undecorated
 from reprofarm.redaction import REDACTED
 from reprofarm.verdict.outcome import Failure, observed_failure
 from reprofarm.verdict.replies.degeneration import find_degeneration

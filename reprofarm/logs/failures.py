@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple, Sequence
 
-from .fingerprint import fingerprint, undecorated
-from .lines import plain, read_lines
+from .lines import plain, read_lines, undecorated
 from .native import NativeReader
 from .roles import PartialFailure, RecoveryDetector, class_name, settle_roles
 from .tracebacks import SUFFIXES, TracebackReader
@@ -25,12 +24,18 @@ class LoggedFailure(NamedTuple):
     kind: str  # "exception", "signal", "gpu-fault", "hang" or "other"
     type: str
     message: str  # its first paragraph, as logged
-    fingerprint: str
     line: int = 0  # from 1
     frames: tuple[str, ...] = ()  # "file.py:function", innermost last
     role: str = "cause"  # one of ROLES, or "harmless"
     detail: str = ""  # the paragraphs after the first
     is_warning: bool = False  # its traceback was logged as a warning, or just after one
+
+    @property
+    def fingerprint(self) -> str:
+        """A name for this failure that is the same in every run."""
+        from .fingerprint import fingerprint  # it loads OpenSSL, which the agent needs only for a very long log
+
+        return fingerprint(self.kind, self.type, self.message, self.frames)
 
 
 # From the likeliest root cause to the least likely.
@@ -78,8 +83,7 @@ def scan(text: str) -> Scan:
     output = _without_spans(text, source_spans)
     if "+ " in output:
         output = _ECHOED_SEARCH.sub("", output)
-    fingerprints: dict[tuple[str, str, tuple[str, ...]], str] = {}
-    return Scan([_finish(partial, fingerprints) for partial in partials], output)
+    return Scan([_finish(partial) for partial in partials], output)
 
 
 def _read(text: str) -> tuple[list[PartialFailure], list[tuple[int, int]]]:
@@ -105,8 +109,8 @@ def _read(text: str) -> tuple[list[PartialFailure], list[tuple[int, int]]]:
     return failures, source_spans
 
 
-def _finish(partial: PartialFailure, fingerprints: dict[tuple[str, str, tuple[str, ...]], str]) -> LoggedFailure:
-    """Returns the finished failure. `fingerprints` is a cache, since a log may repeat one error very often."""
+def _finish(partial: PartialFailure) -> LoggedFailure:
+    """Returns the finished failure."""
     whole_message = "\n".join(partial.message).strip()[:_LONGEST_MESSAGE]
     message, _, detail = whole_message.partition("\n\n")
     if partial.type == "KeyError":
@@ -115,17 +119,12 @@ def _finish(partial: PartialFailure, fingerprints: dict[tuple[str, str, tuple[st
         if key:
             message = key.group()
             detail = ""
-    frames = tuple(partial.frames)
-    identity = (partial.type, message, frames)
-    if identity not in fingerprints:
-        fingerprints[identity] = fingerprint(partial.kind, partial.type, message, frames)
     return LoggedFailure(
         kind=partial.kind,
         type=partial.type,
         message=message,
-        fingerprint=fingerprints[identity],
         line=partial.line.number,
-        frames=frames,
+        frames=tuple(partial.frames),
         role=partial.role,
         detail=detail,
         is_warning=partial.is_warning,

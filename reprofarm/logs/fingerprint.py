@@ -6,11 +6,11 @@ import hashlib
 import re
 from typing import Sequence
 
+from .lines import DECORATION, undecorated
+
 # Raise this with any change that gives a known failure another fingerprint.
 VERSION = "v1"
 
-# What frameworks add to a message on its way up.
-_DECORATION = re.compile(r"\[address=[^\]]{0,80}\] ?|\[rank\d+\]: ?|\[(?:PG|Rank) [^\]]{0,80}\] ?")
 # Standard advice and details, at which the meaningful part of a message ends.
 _BOILERPLATE = re.compile(
     r"(?:CUDA|HIP) kernel errors might be|For debugging consider|Compile with `|Search for `|Exception raised from"
@@ -70,14 +70,9 @@ def stable_stretches(message: str) -> list[str]:
     first_line = message[:2000].partition("\n")[0]
     first_line = _BOILERPLATE.split(first_line, maxsplit=1)[0]
     parts = []
-    for piece in _DECORATION.split(first_line):
+    for piece in DECORATION.split(first_line):
         parts += _VOLATILE_TEXT.split(piece)
     return parts
-
-
-def undecorated(message: str) -> str:
-    """Returns the message as it was raised, without the address or rank that a framework put into it."""
-    return _DECORATION.sub("", message).strip()
 
 
 def _headline(message: str) -> str:

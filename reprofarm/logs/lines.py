@@ -84,6 +84,8 @@ _BREAK = re.compile(
 _RAY_REPEAT = re.compile(r" ?\[repeated \d+x across cluster\].*")
 
 LINES_AFTER_HINT = 120  # how many lines are parsed after each one that holds a hint
+# What frameworks add to a message on its way up.
+DECORATION = re.compile(r"\[address=[^\]]{0,80}\] ?|\[rank\d+\]: ?|\[(?:PG|Rank) [^\]]{0,80}\] ?")
 
 
 class LogLine(NamedTuple):
@@ -145,6 +147,11 @@ def read_lines(text: str, hints: Collection[str]) -> Iterator[LogLine]:
             if next_hint and next_hint.start() < position:
                 next_hint = any_hint.search(text, position)
                 remaining = LINES_AFTER_HINT
+
+
+def undecorated(message: str) -> str:
+    """Returns the message as it was raised, without the address or rank that a framework put into it."""
+    return DECORATION.sub("", message).strip()
 
 
 def _start_of_previous_line(text: str, earliest: int, position: int) -> int:

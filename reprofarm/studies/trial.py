@@ -31,7 +31,6 @@ from reprofarm.verbose import get_logger
 from reprofarm.verdict.evidence import LOG_NAME, Evidence
 from reprofarm.verdict.judge import judge
 from reprofarm.verdict.outcome import Verdict
-from reprofarm.verdict.replies.reference import read_recorded
 
 logger = get_logger(__name__)
 
@@ -63,6 +62,8 @@ class Trial:
         self.change = change
         self.runner = runner
         if setup.reference and setup.reference.recorded is not None:
+            from reprofarm.verdict.replies.reference import read_recorded  # its regexes are slow to compile
+
             read_recorded(setup.reference.recorded)  # refuses a damaged reference before anything is built
 
         started = time.monotonic()

@@ -4,17 +4,18 @@ import re
 import signal
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
 from reprofarm.agent.hidden_failures import STOP_ERRORS
 from reprofarm.logs.failures import LoggedFailure, Scan, find_failures, root_cause, scan
-from reprofarm.logs.fingerprint import fingerprint
 from reprofarm.logs.matching import error_key, match_scan, matching_errors
 from reprofarm.scenario.schema import Healthy, Setup
 from reprofarm.verdict.evidence import Evidence, HiddenFailure
-from reprofarm.verdict.reply_checks import ReplyProblem, examine_run
+
+if TYPE_CHECKING:
+    from reprofarm.verdict.reply_checks import ReplyProblem
 
 # What a shell prints about a job: "Killed", "bash: line 1:  7 Killed  sleep 9", "[1]+  Killed  sleep 9".
 _SHELL_KILL_NOTICE = re.compile(r"(?:\S+: (?:line|行) \d+[:：] *\d+ |\[\d+\][+-]? +(?:\d+ )?)?(?:Killed|已杀死)(?: |$)")
@@ -86,7 +87,7 @@ class Observation:
         lines = self._scan.output.rstrip().split("\n")
         numbered = list(enumerate(lines, 1))[-_EXIT_MESSAGE_LINES:]
         return [
-            LoggedFailure("other", "SystemExit", line.strip(), fingerprint("other", "SystemExit", line), number)
+            LoggedFailure("other", "SystemExit", line.strip(), number)
             for number, line in numbered
             if not _ROUTINE_LOG_LEVEL.search(line)
         ]
@@ -117,8 +118,12 @@ class Observation:
         return self.evidence.ended_by == "timeout"
 
     @cached_property
-    def reply_problems(self) -> list[ReplyProblem]:
+    def reply_problems(self) -> list["ReplyProblem"]:
         """What is wrong with the model's replies, if the run has any."""
+        if not (self.setup.replies or self.evidence.exchanges):
+            return []
+        from reprofarm.verdict.reply_checks import examine_run  # its many regexes are slow to compile
+
         return examine_run(self.setup, self.evidence)
 
     @cached_property

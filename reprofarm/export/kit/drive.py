@@ -307,9 +307,7 @@ class CaseJudge:
         if has_cause or not self._exit_code or "message" not in self._expected:
             return self._scan
         last_lines = self._scan.output.rstrip().split("\n")[-5:]
-        messages = [
-            LoggedFailure("other", "SystemExit", line, "") for line in last_lines if not ROUTINE_LINE.search(line)
-        ]
+        messages = [LoggedFailure("other", "SystemExit", line) for line in last_lines if not ROUTINE_LINE.search(line)]
         return Scan(self._scan.failures + messages, self._scan.output)
 
     def _conditions(self) -> dict[str, bool]:
