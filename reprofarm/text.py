@@ -34,7 +34,8 @@ def read_text(path: Path, limit: int, what: str) -> str:
     what = re.sub(r"^(the|an?) ", "", what)
     data = _read_bytes(path, limit, what)
     encoding, confidence = _detect(data)
-    logger.debug("reading %s as %s, with a confidence of %.3f", path, encoding, confidence)
+    if encoding != "utf-8":
+        logger.debug("reading %s as %s, with a confidence of %.3f", path, encoding, confidence)
     if encoding == "gb18030" and confidence < _DOUBTFUL_GBK:
         _warn(path, f"the {what} is read as GBK, but may be damaged UTF-8")
     try:

@@ -154,3 +154,8 @@ def test_the_hooks_change_nothing_that_a_script_sees(launched, tmp_path):
         set -x; true"""
     _, log = launched(command, BASH_ENV="own-env", PYTHONPATH="lib")
     assert log.splitlines() == ["a read", "4,0", "5", "own sitecustomize", "own-env", "working", "tidied", "+ true"]
+
+
+def test_the_hook_leaves_the_exit_code_of_an_uncaught_ctrl_c_as_python_gives_it(launched):
+    _, log = launched("python -c 'raise KeyboardInterrupt' | cat; echo code ${PIPESTATUS[0]}")
+    assert "code 130" in log
