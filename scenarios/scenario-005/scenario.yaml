@@ -1,6 +1,6 @@
 format: 1
 title: LiteLLM cannot be imported with openai 1.100
-# LiteLLM imports a type from a module of openai that lacks it in 1.100.0 and 1.100.1. Both projects mended it.
+# LiteLLM imports a type from a module of openai that lacks it in 1.100.0 and 1.100.1. Both projects fixed it.
 source: https://github.com/BerriAI/litellm/issues/13710
 status: fixed
 tags: [litellm, openai, client]
