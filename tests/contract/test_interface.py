@@ -20,6 +20,7 @@ def flags_of(workspace, task):
     return [re.sub(r"\b[A-Z_]+\b", "VALUE", argument) for argument in arguments]
 
 
+@pytest.mark.slow
 def test_every_task_keeps_its_arguments(workspace):
     tasks = re.findall(r"^  (\w+) ", workspace.cli("--help").out, re.MULTILINE)
     facts = set()

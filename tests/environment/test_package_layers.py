@@ -85,6 +85,7 @@ def test_replacing_the_bases_package_and_turning_a_folder_into_a_file(builds, in
 
 
 @docker
+@pytest.mark.slow
 def test_a_search_builds_from_nothing_once_and_discards_its_steps(builds, index):
     index.add("lib", "1.0")
     for version in "123":

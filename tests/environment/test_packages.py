@@ -54,6 +54,7 @@ def test_a_build_is_locked_compiled_free_of_the_hosts_settings_and_made_once(wor
     assert (second.image, second.built, releases.requests) == (first.image, False, [])
 
 
+@pytest.mark.slow
 def test_a_change_keeps_what_it_does_not_force_and_never_rewrites_the_lock(workspace, releases):
     workspace.scenario("import app", pins=["app==1.0"], as_of="2024-01-31")
     assert locked(workspace) == {"app": "1.0", "lib": "1.1"}
@@ -101,6 +102,7 @@ def test_a_file_that_is_not_the_locked_one_is_not_installed(workspace, releases)
     assert "hash" in summary.reason.lower()
 
 
+@pytest.mark.slow
 def test_build_steps_see_the_files_leave_theirs_and_run_again_when_one_changes(workspace):
     steps = ["python -c \"print(open('input').read().upper())\" > output"]
     workspace.scenario(launch="cat output", build=steps, files={"input": "one"})

@@ -126,6 +126,7 @@ def test_a_cell_for_each_model_and_driver_and_no_card_is_shared(workspace, tmp_p
     assert [cell.driver for cell in matrix(workspace.farm(), changed=True).cells if not cell.reused] == ["6.16.1"]
 
 
+@pytest.mark.slow
 def test_resume_after_a_kill_runs_only_the_rest(workspace, engine):
     workspace.scenario("int('x')", name="a-quick")
     once_slow = "import os, time\nif not os.path.exists('/s/x'): open('/s/x', 'w'); print('asleep', flush=True); time.sleep(600)\nint('x')"  # noqa: E501
@@ -155,6 +156,7 @@ def test_a_time_budget_runs_the_cell_with_the_oldest_verdict_first(workspace):
     assert Matrices(workspace.root / "results").latest_cells()["a/reported/unchanged/CPU"].verdict == "reproduced"
 
 
+@pytest.mark.slow
 def test_a_runner_that_keeps_failing_is_set_aside_and_its_cells_go_elsewhere(workspace, tmp_path):
     broken, working = make_host(tmp_path / "broken", "MI308X"), make_host(tmp_path / "working", "MI308X")
     (broken / "dev/kfd").unlink()

@@ -53,6 +53,7 @@ def git(folder, *words):
 
 
 @pytest.mark.docker
+@pytest.mark.slow
 def test_skips_give_a_range_and_only_the_same_inputs_resume(workspace, index):
     index.add("lib", "1.0")
     index.add("lib", "1.1", requires=["absent"])
