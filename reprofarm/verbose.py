@@ -11,7 +11,7 @@ import traceback
 from reprofarm.redaction import output_redactor, without_control_codes
 
 _FORMAT = "%(asctime)s.%(msecs)03d %(name)s: %(message)s"
-_ERASE_LINE = "\r\x1b[2K"
+ERASE_LINE = "\r\x1b[2K"
 
 
 def get_logger(name: str) -> logging.Logger:
@@ -31,6 +31,11 @@ def show_log() -> None:
         farm_logger.addHandler(handler)
 
 
+def is_live_terminal() -> bool:
+    """Says whether standard error is a terminal on which a line can be redrawn."""
+    return sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+
+
 class _StderrHandler(logging.Handler):
     """Writes each record above the live progress line or the matrix's table."""
 
@@ -42,8 +47,8 @@ class _StderrHandler(logging.Handler):
         if stream is None:  # the program was started with standard error closed
             return
         try:
-            if stream.isatty() and os.environ.get("TERM") != "dumb":
-                text = _ERASE_LINE + text  # the progress line draws itself again below
+            if is_live_terminal():
+                text = ERASE_LINE + text  # the progress line draws itself again below
             stream.write(text)
             stream.flush()
         except (OSError, ValueError):

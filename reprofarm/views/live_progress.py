@@ -1,6 +1,5 @@
 """Progress on standard error: a live line on a terminal, and occasional plain lines in a CI log."""
 
-import os
 import sys
 import threading
 import time
@@ -8,20 +7,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from reprofarm.progress import Progress
+from reprofarm.verbose import ERASE_LINE, is_live_terminal
 from reprofarm.views.terminal import duration, plain
 
 _SHORTEST_REPORTED_SECONDS = 1.0
 _REDRAW_SECONDS = 0.2
 _FIRST_LOG_LINE_SECONDS = 2.0
 _LOG_LINE_SECONDS = 15
-_ERASE_LINE = "\r\x1b[2K"
 _WRAPPING_OFF = "\x1b[?7l"
 _WRAPPING_ON = "\x1b[?7h"
-
-
-def is_live_terminal() -> bool:
-    """Says whether standard error is a terminal on which a line can be redrawn."""
-    return sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
 
 
 class LiveProgress(Progress):
@@ -76,7 +70,7 @@ class LiveProgress(Progress):
 
     def _write(self, text: str) -> None:
         if self._is_live:
-            text = _ERASE_LINE + text
+            text = ERASE_LINE + text
         with self._write_lock:
             sys.stderr.write(text)
             sys.stderr.flush()

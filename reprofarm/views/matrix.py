@@ -16,7 +16,7 @@ from reprofarm.store.result import Summary
 from reprofarm.studies.effect import UNSEEN_SERVING, UNSEEN_WORK
 from reprofarm.studies.matrix.scheduler import MatrixWatcher
 from reprofarm.studies.matrix.study import MatrixAnswer
-from reprofarm.views.live_progress import is_live_terminal
+from reprofarm.verbose import is_live_terminal
 from reprofarm.views.runs import log_place
 from reprofarm.views.terminal import duration, field, headline, plain, say, table
 
